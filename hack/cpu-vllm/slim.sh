@@ -1,0 +1,8 @@
+#!/bin/bash
+# slim.sh VENV: deletes what vLLM never loads on a CPU, to keep the image small.
+set -euo pipefail
+cd "$1"/lib/python3.*/site-packages
+find vllm -name '*.so' -delete
+rm -rf vllm/vllm-rs vllm/third_party/{deep_gemm,fmha_sm100} \
+  triton/backends/*/{bin,lib,include} triton/instrumentation \
+  torch/{include,test} torch/bin/{test_*,*Test}
