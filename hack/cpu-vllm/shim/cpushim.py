@@ -1,10 +1,10 @@
-"""For tests only: plain-torch stand-ins for the C++ CPU ops that vLLM 0.35.0's CUDA wheel lacks.
+"""For tests only: plain-torch stand-ins for the C++ CPU ops that vLLM's CUDA wheel lacks.
 
 The caches have the shape (blocks, heads, block size, head size). Sliding windows are not handled.
 """
 
 import torch
-import torch.nn.functional as F
+from torch.nn.functional import scaled_dot_product_attention
 
 
 def write_cache(key, value, key_cache, value_cache, slot_mapping, *args, **kwargs):
@@ -39,7 +39,7 @@ def attend(
         if new == 0 or length == 0:
             continue
         mask = torch.ones(new, length, dtype=torch.bool).tril(length - new) if causal and new > 1 else None
-        result = F.scaled_dot_product_attention(
+        result = scaled_dot_product_attention(
             query[start:end].transpose(0, 1)[None],
             read_cache(key_cache, blocks, length),
             read_cache(value_cache, blocks, length),
@@ -61,11 +61,14 @@ def widen_sampler_tiles(*args):
 
 
 def register():
-    from vllm import _cpu_ops as ops
+    try:
+        from vllm import _cpu_ops as ops
+    except ImportError:  # vLLM 0.31
+        from vllm import _custom_ops as ops
 
     ops.cpu_attn_reshape_and_cache = write_cache
     ops.cpu_attention_with_kv_cache = attend
     ops.cpu_attn_get_scheduler_metadata = lambda *args, **kwargs: None
     torch.ops._C.cpu_attn_has_isa = lambda *args: False
-    # The worker calls this missing op after vLLM's own CPU patches are in place: the moment to patch the samplers.
+    # The worker calls this missing op once vLLM's own CPU patches are in: the moment to patch the samplers.
     torch.ops._C.init_cpu_memory_env = widen_sampler_tiles

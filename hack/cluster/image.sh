@@ -1,0 +1,54 @@
+#!/bin/bash
+# image.sh drafttable|cpu-vllm: builds localhost/NAME:dev, and imports it if the cluster has a node up.
+set -euo pipefail
+. "$(dirname "$0")/env.sh"
+NAME=${1:-}
+case $#:$NAME in
+  1:drafttable)
+    context=/src
+    # .dockerignore lists what the image is built from.
+    mapfile -t sources < <(sed -n 's|^!||p' "$ROOT/.dockerignore")
+    sources=("$ROOT"/{Dockerfile,.dockerignore} "${sources[@]/#/$ROOT/}")
+    options=(--layers)
+    ;;
+  1:cpu-vllm)
+    context=/src/hack/cpu-vllm
+    sources=("$ROOT"/hack/cpu-vllm/{Dockerfile,packages.sh,slim.sh,fetch_model.py,shim})
+    options=(--no-cache --build-arg UV_CACHE_DIR=/host/uv-cache --build-arg PIP_FIND_LINKS=/host/wheels
+      --build-arg SSL_CERT_FILE=/host/ca.crt)
+    for name in HF_ENDPOINT HF_HUB_DISABLE_XET HF_HUB_DOWNLOAD_TIMEOUT HF_HUB_ETAG_TIMEOUT; do
+      [ -z "${!name:-}" ] || options+=(--build-arg "$name=${!name}")
+    done
+    ;;
+  *) die "usage: image.sh drafttable|cpu-vllm" ;;
+esac
+options+=(--build-arg PIP_CERT=/host/ca.crt)
+[ -z "${PIP_INDEX_URL:-}" ] || options+=(--build-arg "PIP_INDEX_URL=$PIP_INDEX_URL")
+
+require_host
+"$CLUSTER/prepare.sh"
+lock "image-$NAME"
+
+inputs=$(digest "${sources[@]}" "$WORK/base-images.stamp")
+if ! { [ -f "$IMAGES/$NAME.tar" ] && fresh "$IMAGES/$NAME.stamp" "$inputs"; }; then
+  say "building localhost/$NAME:dev"
+  rm -f "$IMAGES/$NAME.stamp"
+  logged "image-$NAME" "could not build localhost/$NAME:dev; fix the step that failed above" \
+    in_builder buildah build --pull-never --network host --force-rm --volume /host:/host \
+    --build-arg BASE=localhost/base:dev "${options[@]}" -t "localhost/$NAME:dev" "$context"
+  logged "save-$NAME" "could not save localhost/$NAME:dev; check the free disk space" \
+    in_builder /hack/save-image.sh "$NAME"
+  # No later build reuses this one's gigabytes.
+  [ "$NAME" != cpu-vllm ] || in_builder buildah rmi "localhost/$NAME:dev" > /dev/null
+  echo "$inputs" > "$IMAGES/$NAME.stamp"
+  say "built localhost/$NAME:dev"
+fi
+
+# Wait for a cluster that is starting: it may have imported the previous archive.
+lock cluster-up
+if init_pid > /dev/null && [ -d "$STATE/imported" ] && ! fresh "$STATE/imported/$NAME.stamp" "$inputs"; then
+  logged "import-$NAME" "could not import localhost/$NAME:dev; check the free disk space, or run up.sh again" \
+    on_node ctr -n k8s.io images import "/cluster/images/$NAME.tar"
+  echo "$inputs" > "$STATE/imported/$NAME.stamp"
+  say "imported localhost/$NAME:dev"
+fi
