@@ -50,7 +50,7 @@ _SUMMARY = (
     "Summarize these reviews as pros, cons and advice to a buyer.\n\n"
     "1. Quiet and strong on carpet, but the bin is tiny.\n2. The battery lasts 20 minutes, not the "
     "advertised 45.\n3. Light enough for the stairs. The wall mount broke in a month and was replaced "
-    "at no cost.\n4. Great with dog hair, though new filters are expensive.\n5. It cannot stand up by itself.",
+    "at no cost.\n4. Great with dog hair, but filters are expensive.\n5. It cannot stand up by itself.",
     "Explain this clause in plain English and say what a small customer should watch for.\n\n"
     "This Agreement renews for successive twelve-month terms unless either party gives written notice "
     "at least ninety days before the current term ends. The Supplier may revise its fees on renewal "
@@ -70,7 +70,7 @@ _EXTRACTION = (
     "Return this invoice as JSON with its number, dates, line items, tax and total.\n\n"
     "Invoice 2291, issued 3 April, due 3 May. 12 office chairs at 149.00 each; 4 standing desks at "
     "420.00 each; 8 monitor arms at 35.50 each; delivery 60.00. Tax at 20%: 762.40. Total: 4,574.40 EUR.",
-    "Make a Markdown table of time, level, service and cause from this log, and name the likely root fault.\n\n"
+    "Make a Markdown table of time, level, service and cause from this log, and name the root fault.\n\n"
     "10:02:11 WARN db disk 96% full\n10:04:37 ERROR db could not write to the journal\n"
     "10:04:38 ERROR orders transaction aborted\n10:04:41 WARN gateway retrying POST /orders\n"
     "10:05:02 ERROR gateway circuit open for orders\n10:09:15 INFO db freed 12 GB",

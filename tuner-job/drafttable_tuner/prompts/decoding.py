@@ -95,13 +95,19 @@ def _evident_encoding(head: bytes) -> str | None:
     for mark, encoding in _BYTE_ORDER_MARKS.items():
         if head.startswith(mark):
             return encoding
-    # In UTF-16 the zero bytes of spaces, line ends and Latin letters fall on one side of each pair.
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if len(head) % 2 == 0 and max(even, odd) > max(2 * min(even, odd), len(head) // 200):
-        encoding, line_feed = ("utf-16-be", b"\0\n") if even > odd else ("utf-16-le", b"\n\0")
-        if line_feed in head or max(even, odd) > len(head) // 8:
-            return encoding
-    return None
+    if len(head) % 2 or b"\0" not in head:
+        return None
+    # Text with a stray NUL still reads well as UTF-8; UTF-16 does not.
+    as_utf8 = head.decode("utf-8", "replace")
+    if len(_CONTROL.findall(as_utf8)) + as_utf8.count("\ufffd") <= len(head) // 8:
+        return None
+    # In any script, only the right byte order shows line ends, spaces or Latin letters.
+    little, big = (
+        len(re.findall("[\r\n a-z]", head.decode(e, "replace"))) for e in ("utf-16-le", "utf-16-be")
+    )
+    if max(little, big) <= max(2 * min(little, big), len(head) // 1000):
+        return None
+    return "utf-16-le" if little > big else "utf-16-be"
 
 
 class _Decoder:
@@ -118,7 +124,7 @@ class _Decoder:
         """An empty chunk ends the file."""
         text = self._newlines.decode(self._characters(chunk), final=not chunk)
         if (position := text.find("\0")) >= 0:
-            raise FileError(f"this is binary data; {_SAVE_AS_TEXT}", self._place(text[:position]))
+            raise FileError(f"a NUL byte marks binary data; {_SAVE_AS_TEXT}", self._place(text[:position]))
         self._line += text.count("\n")
         return text
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from drafttable_tuner.prompts.model import MAX_RECORD_CHARS, FileError, Place, RecordTooLongError
-from drafttable_tuner.prompts.records import is_message, is_record, plain_key
+from drafttable_tuner.prompts.records import NO_NAMES, is_message, is_record, plain_key
 
 _LIST_KEYS = frozenset(
     {"prompts", "data", "rows", "items", "records", "examples", "samples", "questions", "requests", "results"}
@@ -22,19 +22,23 @@ _LONGEST_TOKEN_CHARS = 32  # A number or an escape this near the window's end ma
 
 def json_records(chunks: Iterator[str]) -> Iterator[tuple[Place, object]]:
     window = _Window(chunks)
+    is_first = True
     while opening := window.next_character():
-        if opening == "[":
-            yield from _list_records(window)
-        else:
-            yield from _value_records(window)
+        if opening in "#/`":  # Comments and Markdown fences between records.
+            window.skip_line()
+            continue
+        yield from _list_records(window, is_first) if opening == "[" else _value_records(window)
         window.accept(",")
+        is_first = False
 
 
-def _list_records(window: "_Window") -> Iterator[tuple[Place, object]]:
+def _list_records(window: "_Window", is_first: bool) -> Iterator[tuple[Place, object]]:
     items = _items(window)
     for place, item in items:
         if place.item == 1 and is_message(item):
             yield Place(place.line), _conversation(place, item, items)
+        elif isinstance(item, str) and not is_first:  # Rows such as ["question", "answer"].
+            raise FileError(NO_NAMES, Place(place.line))
         else:
             yield place, item
 
@@ -139,6 +143,13 @@ class _Window:
             if self._position < len(self._text) or not self._extend():
                 return self._text[self._position : self._position + 1]
 
+    def skip_line(self) -> None:
+        while (end := self._text.find("\n", self._position)) < 0:
+            self._position = len(self._text)
+            if not self._extend():
+                return
+        self.move_to(end)
+
     def accept(self, character: str) -> bool:
         found = self.next_character() == character
         self._position += found
@@ -195,6 +206,8 @@ class _Window:
             cause = "the file is cut short"
         elif cause == "invalid control character":
             cause = "a string is not closed, or holds a raw tab or line break"
+        elif self._text[error.pos] in "]}" and self._text[: error.pos].rstrip().endswith(","):
+            cause = "a comma stands before a closing bracket"
         elif (line := self._line + self._text.count("\n", self._position, error.pos)) != place.line:
             cause += f" on line {line}"
         return FileError(f"invalid JSON: {cause}", place)

@@ -21,6 +21,7 @@ _ROLES = {
 _TRACE_KEY = re.compile(r"hash|(input|prompt|context|request)_?(len|tok|ids)|token_ids")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 NO_TEXT = "this is a trace of lengths, hashes or token ids: it holds no text to send"
+NO_NAMES = "expected a prompt, but found a list of values without names"
 
 
 class _UnusableError(Exception):
@@ -74,9 +75,15 @@ def _unwrap(value: dict[str, object]) -> dict[str, object]:
 
 def _prompt_key(fields: dict[str, object]) -> str | None:
     present = [key for key in PROMPT_KEYS if key in fields]
-    # Merged data sets fill the keys of their other sources with null, and `turns` may be a count.
-    given = (key for key in present if not isinstance(fields[key], int | None))
+    given = (key for key in present if _may_hold_prompt(key, fields[key]))
     return next(given, present[0] if present else None)
+
+
+def _may_hold_prompt(key: str, value: object) -> bool:
+    # Merged data sets fill the keys of their other sources with null, and `turns` may be a count.
+    if key in _CONVERSATION_KEYS and isinstance(value, str):
+        return value.startswith("[")
+    return value is not None and not isinstance(value, int)
 
 
 class _Reader:
@@ -87,7 +94,7 @@ class _Reader:
     def entries(self, record: object) -> Iterator[tuple[dict[str, object], str, object]]:
         """The record's fields, the key of its prompt and the value there, once for each prompt."""
         if isinstance(record, list) and record and not isinstance(record[0], dict | int):
-            raise self._error("expected a prompt, but found a list of values without names")
+            raise self._error(NO_NAMES)
         fields = _unwrap(record) if isinstance(record, dict) else {"prompt": record}
         key = _prompt_key(fields)
         if key is None:

@@ -44,7 +44,7 @@ def _read(path: Path, limit: int) -> Sample:
     if not prompts:
         skipped = [note for note in notes.summary() if "skipped" in note]
         raise FileError(
-            f"no usable prompts ({'; '.join(skipped)})" if skipped else "the file is empty of prompts"
+            f"no usable prompts ({'; '.join(skipped)})" if skipped else "the file holds no prompts"
         )
     if all(_NUMBERS.fullmatch(prompt.messages[-1].content) for prompt in prompts):
         raise FileError(NO_TEXT)

@@ -15,7 +15,7 @@ _MOST_TITLE_LINES = 10
 _ROWS_COMPARED = 20
 _IDENTIFIER = re.compile(r"[\w.#/()-]{0,40}")
 _COLUMN_NAME = re.compile(r"(?:\S+(?: \S+){0,3})?(?<![?!])")
-_RULE = re.compile(r":?-{3,}:?|")
+_DECORATION = re.compile(r":?-{3,}:?|```|")  # Markdown's rules and fences, and empty cells
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def table_records(lines: Iterator[str], layout: Layout, notes: Notes) -> Iterato
         raise FileError(f"two columns are named `{repeated[0]}`", place)
     width = max(i for i, key in enumerate(keys, 1) if key)
     for place, cells in rows:
-        if cells == header or _all(_RULE, cells):  # Joined files repeat the header.
+        if cells == header or _all(_DECORATION, cells):  # Joined files repeat the header.
             continue
         if len(cells) < width or any(cells[len(keys) :]):
             raise FileError(
@@ -74,13 +74,14 @@ def _is_header(lines: list[str], delimiter: str, is_first: bool, named_table: bo
     if not any(plain_key(name) in PROMPT_KEYS for name in header):
         return False
     if len(header) == 1:
-        return is_first or named_table
-    if _all(_IDENTIFIER, header) and (named_table or f"{delimiter} " not in lines[0]):
+        return delimiter == _ONE_COLUMN and (is_first or named_table)
+    if named_table and _all(_IDENTIFIER, header):
         return True
+    if f"{delimiter} " not in lines[0]:
+        return _same_width(rows) or ((is_first or named_table) and _all(_IDENTIFIER, header))
     # "Text, email or call" is a prompt, though it splits into plausible names.
-    return (named_table and _all(_COLUMN_NAME, header)) or (
-        _same_width(rows) and (_all(_IDENTIFIER, header) or f"{delimiter} " not in lines[0])
-    )
+    is_sentence = header[0].istitle() and header[1].islower()
+    return not is_sentence and _all(_COLUMN_NAME, header) and (named_table or _same_width(rows))
 
 
 def _is_grid(rows: list[list[str]], named_table: bool) -> bool:

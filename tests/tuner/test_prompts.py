@@ -1,0 +1,333 @@
+import gzip
+import json
+import os
+import random
+import threading
+from pathlib import Path
+
+import pytest
+
+from drafttable.errors import InputError
+from drafttable_tuner.prompts import builtin_prompts, decoding, json_stream, read_prompts, sampling
+
+SAMPLES = sorted((Path(__file__).parents[1] / "data" / "prompts").iterdir())
+TEXTS = [
+    "Plan a day in Lisbon, on foot.",
+    "What does “café” mean; and is it French?",
+    'Explain the "walrus" operator in 3 lines.',
+]
+SAVED_AS = {
+    "clean": lambda text: text.encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16-le": lambda text: text.encode("utf-16-le"),
+    "utf-16-be": lambda text: text.encode("utf-16-be"),
+    "windows-1252": lambda text: text.encode("cp1252"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "blank-lines": lambda text: ("\n" + text.replace("\n", "\n \n")).encode(),
+    "no-last-line-end": lambda text: text.rstrip().encode(),
+    "fenced": lambda text: f"```\n{text}```\n".encode(),
+    "gzip": lambda text: gzip.compress(text.encode()),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="prompts", **options):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_prompts(path, **options)
+
+    return read
+
+
+@pytest.fixture
+def refusal(read, tmp_path):
+    def refusal(content, name="prompts"):
+        with pytest.raises(InputError) as caught:
+            read(content, name)
+        assert caught.value.__context__ is None
+        file, _, cause = str(caught.value).partition(": ")
+        assert file == str(tmp_path / name)
+        return cause
+
+    return refusal
+
+
+def texts(sample):
+    return [message.content for prompt in sample.prompts for message in prompt.messages]
+
+
+def lines(*records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def say(role, content):
+    return {"role": role, "content": content}
+
+
+@pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.name)
+def test_every_format_gives_the_same_prompts_however_it_is_saved_or_named(read, path):
+    expected = [{"messages": [say("user", text)]} for text in TEXTS]
+    for way, save in SAVED_AS.items():
+        for name in ("p", "p.txt", "p.csv", "p.jsonl"):
+            sample = read(save(path.read_text("utf-8")), name)
+            assert [prompt.to_json() for prompt in sample.prompts] == expected, (way, name)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '["a", "b"]',
+        '"a"\n"b"\n',
+        '{"Prompt": "a"}\n\ufeff{" PROMPT ": "b"}',
+        '{\n  "text": "a"\n}\n{\n  "text": "b"\n}',
+        '// exported\n{"input": "a"},\n# more\n{"input": "b", "score": NaN},',
+        '{"tags": ["x"], "Data": [{"prompt": "a"}, {"prompt": "b"}], "count": 2}',
+        '{"my_set": [{"prompt": "a"}, {"prompt": "b"}]}',
+        '{"input": "source.csv", "prompts": ["a", "b"]}',
+        '{"rows": [{"row": {"text": "a"}}, {"row": {"text": "b"}}]}',
+        '{"prompt": ["a", "b"]}',
+        '{"id": {"0": 7, "1": 8}, "prompt": {"0": "a", "1": "b"}}',
+        '{"question": "a", "results": [{"text": "x"}]}\n{"messages": null, "turns": 1, "prompt": "b"}',
+        '{"body": {"prompt": "a"}}\n{"body": {"input": "b"}}',
+        lines([say("user", "a")], [say("USER", "b")]),
+        "ID;Prompt\n1;a\n;\n2;b\n",
+        "id\tinstruction\n1\ta\nid\tinstruction\n2\tb\n",
+        "sep=;\nid;text\n1;a\n2;b\n",
+        "id, prompt\n1, a\n2, b\n",
+        "prompt,turns\na,1\nb,2\n",
+        "| id | prompt |\n|---|---|\n| 1 | a |\n| 2 | b |\n",
+        'messages\n"[{""role"": ""user"", ""content"": ""a""}]"\n"[{""from"": ""human"", ""value"": ""b""}]"',
+    ],
+)
+def test_layouts_that_people_save_are_read_without_remark(read, content):
+    sample = read(content)
+    assert (texts(sample), sample.notes) == (["a", "b"], ())
+
+
+@pytest.mark.parametrize("name", ["p", "p.txt", "p.csv", "p.json"])
+@pytest.mark.parametrize(
+    "first",
+    [
+        "Hello, world",
+        "Text, email or call",
+        "Question, what is love?",
+        "[INST] Be brief. [/INST] Why is the sky blue?",
+        "[1] Cite this",
+        "[ ] Finish this list",
+        "{name} is a placeholder",
+        '["b", "a"] Sort this.',
+        "['b', 'a'] Sort this.",
+        '["Hamlet" review] Write one.',
+        '{"a": 1} Convert this to YAML.',
+        'Convert to YAML: {"a": 1}',
+        "# A heading, as a prompt",
+        "Keep\u2028this\x0cwhole",
+    ],
+)
+def test_plain_text_with_commas_or_brackets_stays_plain_text(read, first, name):
+    assert texts(read(f"{first}\nWell, and this\n", name)) == [first, "Well, and this"]
+
+
+def test_a_single_column_keeps_its_commas_and_quoted_line_breaks(read):
+    assert texts(read('prompt\r\na, b\r\n"c\r\nd"\r\n')) == ["a, b", "c\nd"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["请写一首关于秋天的诗。", "Напиши стихотворение"])
+def test_unmarked_utf_16_is_recognized_in_other_scripts(read, text, encoding):
+    assert texts(read(f"{text}\n{text}\n".encode(encoding))) == [text, text]
+
+
+def test_a_conversation_keeps_its_history_and_loses_its_last_answer(read):
+    parts = [{"type": "text", "text": "c"}, {"type": "text", "text": "d"}]
+    turns = [say("developer", "s"), say("human", "a"), say("gpt", "b"), say("user", parts), say("gpt", "e")]
+    assert read(lines({"messages": turns})).prompts[0].to_json() == {
+        "messages": [say("system", "s"), say("user", "a"), say("assistant", "b"), say("user", "c\nd")]
+    }
+
+
+def test_an_instruction_is_joined_to_its_input_and_follows_its_system_prompt(read):
+    assert texts(read(lines({"system": "s", "instruction": "a", "input": "b"}))) == ["s", "a\n\nb"]
+
+
+def test_what_was_skipped_or_cut_is_counted_in_notes(read):
+    call = {"role": "assistant", "tool_calls": [{"id": "1"}]}
+    sample = read(
+        lines(
+            {"prompt": " "},
+            {"conversations": []},
+            {"messages": [say("assistant", "x")]},
+            {"messages": [say("user", [{"type": "image_url", "image_url": {}}])]},
+            {"prompt": "\ud83d"},
+            {"messages": [say("user", "a"), call, say("tool", "x"), say("user", "b")]},
+        )
+    )
+    assert (texts(sample), sample.total) == (["a"], 1)
+    assert sample.notes == (
+        "line 1 and 1 more: skipped, as the prompt is empty",
+        "line 3: skipped, as the conversation has no user message",
+        "line 4: skipped, as the prompt holds an image, audio or another part that is not text",
+        "line 5: skipped, as the text holds half of a Unicode surrogate pair",
+        "line 6: the conversation was cut before its first tool call",
+    )
+
+
+def test_guesses_about_the_file_are_noted(read):
+    assert read("a\n„Spaß“\n".encode("cp1252"), "p.json").notes == (
+        "line 2: not UTF-8, so the file was read as Windows-1252",
+        "line 1: despite its .json name, the file was read as plain text",
+    )
+    assert read("Export\n\nid,prompt\n1,a\n").notes == ("line 1: skipped, as it is above the table's header",)
+
+
+SAVE = "save the prompts as JSON Lines, CSV or plain text"
+TRACE = "this is a trace of lengths, hashes or token ids: it holds no text to send"
+NAMES = "messages, conversations, conversation, turns, prompt, prompts, instruction, question, input, text"
+GOOD = '{"prompt": "secret"}\n'
+REFUSALS = [
+    ("", "the file is empty"),
+    (" \n\n", "the file holds no prompts"),
+    ("[]", "the file holds no prompts"),
+    ("id,prompt\n", "the file holds no prompts"),
+    ('{"prompt": ""}', "no usable prompts (line 1: skipped, as the prompt is empty)"),
+    (GOOD + '{"prompt": "secret"', "line 2: invalid JSON: the file is cut short"),
+    ("[" + GOOD, "line 2: invalid JSON: the file is cut short"),
+    ('["secret [1] secret', "line 1, item 1: invalid JSON: unterminated string"),
+    ('{"prompt": "secret"\n' + GOOD, "line 1: invalid JSON: expecting ',' delimiter on line 2"),
+    ('pt": "secret"}\n' + GOOD, "line 1: invalid JSON: expecting value"),
+    ('prompts = [\n"secret",\n"secret"\n]', "line 1: invalid JSON: expecting value"),
+    ("{'prompt': 'secret'}", "line 1: invalid JSON: expecting property name enclosed in double quotes"),
+    ('{"prompt": "secret",}', "line 1: invalid JSON: a comma stands before a closing bracket"),
+    ('nt": "secret"}]}', "line 1: invalid JSON: expecting value"),
+    (GOOD + "secret\n", "line 2: invalid JSON: expecting value"),
+    ("[" * 5000, "line 1, item 1: the JSON is nested too deeply, or a number is too long"),
+    (GOOD + '{"secret": "secret"}', f"line 2: found no text to send: expected a key named one of {NAMES}"),
+    ("id,secret\n1,secret\n", f"line 1: found no text to send: expected a column named one of {NAMES}"),
+    ('["secret", 5]', "line 1, item 2: `prompt` is a number or a boolean: it holds no text to send"),
+    (
+        '["secret", "a"]\n["secret", "b"]',
+        "line 2: expected a prompt, but found a list of values without names",
+    ),
+    (
+        lines({"messages": [say("secret", "secret")]}),
+        "line 1: message 1 needs a role of system, user, assistant or tool",
+    ),
+    (
+        "id,prompt\n1,secret\n2,secret, secret\n",
+        "line 3: the header has 2 columns but this row has 3; "
+        "put double quotes around text that holds the separator or a line break",
+    ),
+    (
+        'id,prompt\n1,"secret\n2,secret\n',
+        "line 2: a quoted cell is not closed, or text follows it; write a quote inside a cell twice",
+    ),
+    ("prompt,Prompt\na,b\n", "line 1: two columns are named `prompt`"),
+    ('{"timestamp": 0, "input_length": 6755, "hash_ids": [0, 1]}', f"line 1: {TRACE}"),
+    ('{"prompt": [101, 2023]}', f"line 1: {TRACE}"),
+    ("TIMESTAMP,ContextTokens,GeneratedTokens\n0,374,44\n", f"line 1: {TRACE}"),
+    ("input,output\n512,128\n", TRACE),
+    ("prompts:\n  - secret\n", "this is YAML; save the prompts as JSON"),
+    ("version https://git-lfs.example/spec/v1\n", "this is a Git LFS pointer; fetch the file it stands for"),
+    (b"PAR1\x15\x04", f"this is a Parquet file; {SAVE}"),
+    (b"PK\x03\x04", f"this is a zip archive or an Office file such as .xlsx; {SAVE}"),
+    (b"\x89PNG\r\n", f"this is an image; {SAVE}"),
+    (random.Random(0).randbytes(4096), f"this is binary data; {SAVE}"),
+    (b"a secret line\0\nand another\n\n", f"line 1: a NUL byte marks binary data; {SAVE}"),
+    (gzip.compress(GOOD.encode())[:-9], "the gzip data is damaged or cut short"),
+    (
+        "é\n".encode() + "é\n".encode("cp1252"),
+        "line 2: the text is neither UTF-8 nor Windows-1252 throughout; save the file as UTF-8",
+    ),
+    (
+        "Привет\n".encode("cp1251"),
+        "line 1: the text is neither UTF-8 nor Windows-1252 throughout; save the file as UTF-8",
+    ),
+]
+
+
+@pytest.mark.parametrize(("content", "cause"), REFUSALS, ids=[cause[:50] for _, cause in REFUSALS])
+def test_a_bad_file_is_refused_with_its_place_and_cause_and_without_its_text(refusal, content, cause):
+    assert refusal(content) == cause
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("absent", "no such file"),
+        ("", "this is a folder; name a file in it"),
+        ("loop", "cannot be read: too many levels of symbolic links"),
+    ],
+)
+def test_a_path_that_cannot_be_opened_is_refused(tmp_path, name, cause):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(InputError) as caught:
+        read_prompts(tmp_path / name)
+    assert str(caught.value) == f"{tmp_path / name}: {cause}"
+
+
+def test_a_pipe_reads_like_a_file(tmp_path):
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    threading.Thread(target=pipe.write_bytes, args=[gzip.compress(b'["a", "b"]')], daemon=True).start()
+    assert texts(read_prompts(pipe)) == ["a", "b"]
+
+
+def test_a_long_file_gives_a_fixed_sample_in_file_order(read):
+    sample = read("".join(f"p{i}\n" for i in range(100)), limit=5)
+    assert (texts(sample), sample.total) == (["p1", "p8", "p30", "p45", "p57"], 100)
+
+
+def test_the_sample_is_drawn_evenly_from_the_whole_file(read):
+    sample = read("".join(f"{i // 1000}th thousand\n" for i in range(4000)), limit=1000)
+    assert [texts(sample).count(f"{i}th thousand") for i in range(4)] == pytest.approx([250] * 4, abs=40)
+
+
+@pytest.mark.parametrize("chunk_bytes", [64, 66, 98])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_chunk_edges_change_nothing(read, refusal, monkeypatch, chunk_bytes, encoding):
+    monkeypatch.setattr(decoding, "CHUNK_BYTES", chunk_bytes)
+    generator = random.Random(0)
+    wanted = ["x" * 80] + ["x" + "".join(generator.choices('ab "\\\n', k=i)) + "é" for i in range(60)]
+    rows = [{"prompt": text, "score": -1.5e-7, "seen": False} for text in wanted]
+    text = json.dumps({"count": 1234567.5, "data": rows}, ensure_ascii=False, indent=1).replace("\n", "\r\n")
+    assert texts(read(text.encode(encoding))) == wanted
+    assert refusal((text + "\r\n?").encode(encoding)) == "line 311: invalid JSON: expecting value"
+
+
+@pytest.fixture
+def small_limits(monkeypatch):
+    monkeypatch.setattr(decoding, "CHUNK_BYTES", 64)
+    monkeypatch.setattr(decoding, "MAX_RECORD_CHARS", 200)
+    monkeypatch.setattr(json_stream, "MAX_RECORD_CHARS", 200)
+
+
+@pytest.mark.usefixtures("small_limits")
+def test_a_wrapped_list_may_be_longer_than_a_record(read):
+    assert read(json.dumps({"version": 1, "data": [{"prompt": "a"}] * 100})).total == 100
+
+
+@pytest.mark.usefixtures("small_limits")
+@pytest.mark.parametrize("start", ["a\n", '{"prompt": "a"}\n{"prompt": "'])
+def test_a_record_past_the_limit_is_refused_before_its_end(refusal, start):
+    cause = refusal(start + "x" * 1000 + "\0")
+    assert cause == "line 2: the record is longer than the limit of 8,000,000 characters"
+
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "sparse").open("wb") as file:
+        file.truncate(16 * 2**30 + 1)
+    with pytest.raises(InputError, match="larger than the limit of 16 GiB"):
+        read_prompts(tmp_path / "sparse")
+
+
+def test_a_sample_past_the_limit_is_refused(refusal, monkeypatch):
+    monkeypatch.setattr(sampling, "MAX_SAMPLE_CHARS", 5)
+    assert refusal("abc\ndef\n") == "the sample is over the limit of 5 characters; use fewer prompts"
+
+
+def test_the_built_in_prompts_are_distinct_and_come_with_a_warning():
+    sample = builtin_prompts()
+    assert (len(set(sample.prompts)), sample.total, len(sample.notes)) == (32, 32, 1)
