@@ -18,6 +18,6 @@ if [ ! -x "$VENV/bin/python" ]; then
 fi
 say "installing the project into .venv"
 logged venv "could not install the project; check pyproject.toml and the connection to PyPI" \
-  uv pip install --python "$VENV/bin/python" -e '.[operator]' --group dev
+  uv pip install --compile-bytecode --python "$VENV/bin/python" -e '.[operator]' --group dev
 echo "$inputs" > "$STAMP"
 say ".venv is ready"

@@ -6,6 +6,8 @@ VENV=$CACHE/vllm-$version
 [ -f "$VENV/shim.stamp" ] || die "vLLM $version is not installed; run hack/cpu-vllm/install.sh $version"
 # vLLM warns about VLLM_* variables that it does not know.
 unset VLLM_VERSION
+# The venv starts without bytecode. If none may be written, every start of the server takes twice as long.
+unset PYTHONDONTWRITEBYTECODE
 
 set -a
 # shellcheck source=vllm.env
