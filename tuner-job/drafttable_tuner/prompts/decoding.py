@@ -102,9 +102,7 @@ def _evident_encoding(head: bytes) -> str | None:
     if len(_CONTROL.findall(as_utf8)) + as_utf8.count("\ufffd") <= len(head) // 8:
         return None
     # In any script, only the right byte order shows line ends, spaces or Latin letters.
-    little, big = (
-        len(re.findall("[\r\n a-z]", head.decode(e, "replace"))) for e in ("utf-16-le", "utf-16-be")
-    )
+    little, big = (len(re.findall("[\r\n a-z]", head.decode(e, "replace"))) for e in ("utf-16-le", "utf-16-be"))
     if max(little, big) <= max(2 * min(little, big), len(head) // 1000):
         return None
     return "utf-16-le" if little > big else "utf-16-be"

@@ -106,9 +106,7 @@ class _Reader:
         if isinstance(value, dict) and value and all(row.isdigit() for row in value):
             for row, item in value.items():
                 yield {k: v.get(row) if isinstance(v, dict) else v for k, v in fields.items()}, key, item
-        elif (
-            key not in _CONVERSATION_KEYS and isinstance(value, list) and value and isinstance(value[0], str)
-        ):
+        elif key not in _CONVERSATION_KEYS and isinstance(value, list) and value and isinstance(value[0], str):
             for i, item in enumerate(value):
                 columns = {k: v[i] for k, v in fields.items() if isinstance(v, list) and len(v) == len(value)}
                 yield fields | columns, key, item

@@ -43,9 +43,7 @@ def _read(path: Path, limit: int) -> Sample:
         prompts, total = _sample((p for place, r in records for p in to_prompts(r, place, notes)), limit)
     if not prompts:
         skipped = [note for note in notes.summary() if "skipped" in note]
-        raise FileError(
-            f"no usable prompts ({'; '.join(skipped)})" if skipped else "the file holds no prompts"
-        )
+        raise FileError(f"no usable prompts ({'; '.join(skipped)})" if skipped else "the file holds no prompts")
     if all(_NUMBERS.fullmatch(prompt.messages[-1].content) for prompt in prompts):
         raise FileError(NO_TEXT)
     return Sample(prompts, total, notes.summary())
@@ -66,9 +64,7 @@ def _sample(prompts: Iterable[Prompt], limit: int) -> tuple[tuple[Prompt, ...], 
             continue
         kept_chars += _size_chars(prompt)
         if kept_chars > MAX_SAMPLE_CHARS:
-            raise FileError(
-                f"the sample is over the limit of {MAX_SAMPLE_CHARS:,} characters; use fewer prompts"
-            )
+            raise FileError(f"the sample is over the limit of {MAX_SAMPLE_CHARS:,} characters; use fewer prompts")
     return tuple(prompt for _, prompt in sorted(kept)), total
 
 

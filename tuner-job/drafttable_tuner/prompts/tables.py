@@ -88,16 +88,12 @@ def _is_grid(rows: list[list[str]], named_table: bool) -> bool:
     """Whether rows with no known column are a table all the same. Prose has a space after a comma."""
     if not _same_width(rows) or any(cell.startswith(" ") for cell in rows[0]):
         return False
-    return named_table or (
-        all(rows[0][1:]) and all(c.isascii() and _COLUMN_NAME.fullmatch(c) for c in rows[0])
-    )
+    return named_table or (all(rows[0][1:]) and all(c.isascii() and _COLUMN_NAME.fullmatch(c) for c in rows[0]))
 
 
 def _same_width(rows: list[list[str]]) -> bool:
     """Most rows are enough: a ragged table must be reported, not read as plain text."""
-    return (
-        len(rows) > 1 and len(rows[0]) > 1 and 2 * sum(len(r) == len(rows[0]) for r in rows[1:]) >= len(rows)
-    )
+    return len(rows) > 1 and len(rows[0]) > 1 and 2 * sum(len(r) == len(rows[0]) for r in rows[1:]) >= len(rows)
 
 
 def _all(pattern: re.Pattern[str], cells: list[str]) -> bool:

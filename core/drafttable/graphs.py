@@ -1,0 +1,51 @@
+"""Which lengths have CUDA graphs, and how to ask for them. Standard library only, for the plugin.
+
+vLLM captures graphs for each length in the table it boots with, up to the largest batch size that uses
+that length: its *reach*. Outside its reach a length still works, but a step can take three times as long.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from drafttable.table import Table
+
+Reach = Mapping[int, int]
+
+
+def boot_table(table: Table, wanted: Reach, max_batch_size: int) -> Table:
+    """`table`, with a one-wide range for each length that should reach further than it does there.
+
+    The result stays a good table, in case the plugin never gets to replace it. A batch size holds one
+    length, so of several that want the same reach the longest gets it, and the others fall just short.
+    """
+    lengths = table.lengths(max_batch_size)
+    has = Table.from_lengths(lengths).reach()
+    taken = set(has.values())
+    for length in sorted(wanted, reverse=True):
+        goal = min(wanted[length], max_batch_size)
+        if goal <= has.get(length, 0):
+            continue
+        # Overshooting costs a few graphs; falling short costs the use of the length.
+        nearest = [*range(goal, max_batch_size + 1), *range(goal - 1, has.get(length, 0), -1)]
+        size = next((size for size in nearest if size not in taken), None)
+        if size is not None:
+            taken.discard(has.get(length, 0))
+            taken.add(size)
+            lengths[size - 1] = length
+    return Table.from_lengths(lengths)
+
+
+def within_reach(table: Table, reach: Reach, max_batch_size: int) -> Table:
+    """`table`, with each length that lacks a graph replaced by the nearest that has one."""
+
+    def nearest(size: int, length: int) -> int:
+        usable = [other for other, largest in reach.items() if size <= largest]
+        return min(usable, key=lambda other: (abs(other - length), other))
+
+    return Table.from_lengths(nearest(*each) for each in enumerate(table.lengths(max_batch_size), 1))
+
+
+def longest_within(reach: Reach, max_batch_size: int) -> Table:
+    """The longest length that has a graph, at each batch size."""
+    return within_reach(Table.constant(max(reach), max_batch_size), reach, max_batch_size)
