@@ -1,0 +1,31 @@
+"""The vLLM plugin: the only code that touches vLLM's internals. It carries out decisions and makes none.
+
+Whatever goes wrong here, a serving vLLM must keep serving.
+"""
+
+import os
+from pathlib import Path
+
+from drafttable.formats import Settings
+from drafttable.rundir import RUN_DIR_VARIABLE, SETTINGS_VARIABLE, RunDir, read_message
+from drafttable_vllm.log import log
+
+_registered = False
+
+
+def register() -> None:
+    """The entry point. vLLM calls it in each of its processes, and an exception would abort the boot."""
+    global _registered
+    if _registered or RUN_DIR_VARIABLE not in os.environ:
+        return
+    _registered = True
+    try:
+        settings = read_message(Settings, Path(os.environ[SETTINGS_VARIABLE]))
+        if settings is None:
+            log("no readable settings, so vLLM runs as it was configured")
+            return
+        from drafttable_vllm.seams import attach
+
+        attach(settings, RunDir(Path(os.environ[RUN_DIR_VARIABLE])))
+    except Exception as error:
+        log(f"could not attach, so vLLM runs as it was configured: {error!r}")

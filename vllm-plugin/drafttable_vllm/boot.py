@@ -1,0 +1,171 @@
+"""Merges our settings into vLLM's parsed arguments, so that nobody has to edit its command line."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import json
+from collections.abc import Callable
+from typing import Any
+
+from drafttable.errors import InputError
+from drafttable.formats import LENGTH_KEY, TABLE_KEY, Address, Boot, Problem, Settings
+from drafttable.graphs import boot_table
+from drafttable.rundir import RunDir
+from drafttable.table import Table
+from drafttable_vllm import support
+from drafttable_vllm.graph_limit import graph_limit
+from drafttable_vllm.log import log
+
+FLAGS = {"spec_method": "method", "spec_model": "model", "spec_tokens": LENGTH_KEY}
+"""vLLM's shorthand flags. It raises if a key comes from both a flag and the config."""
+
+
+class Refused(Exception):  # noqa: N818
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.message)
+        self.problem = problem
+
+
+class Booter:
+    """The hooks on the way from a command line to a VllmConfig."""
+
+    def __init__(self, settings: Settings, run_dir: RunDir, version: str) -> None:
+        self._settings = settings
+        self._run_dir = run_dir
+        self._version = version
+        self._address: Address | None = None
+        self._applying = False
+        self._speculative: dict[str, Any] = {}
+        self._own_table: Table | None = None
+        self._awaiting_table: Any = None
+        self._had_drafter = False
+        self._compilation: dict[str, int] = {}
+
+    def from_cli_args(self, original: Callable[..., Any], cls: type, args: Any) -> Any:
+        with contextlib.suppress(Exception):  # Not every entry point is a server.
+            keys = getattr(args, "api_key", None) if self._settings.tuning else None
+            key = keys[0] if isinstance(keys, list) and keys else keys or None
+            self._address = Address(args.host or "", int(args.port), bool(args.ssl_certfile), key)
+        return original(cls, args)
+
+    def create_engine_config(self, original: Callable[..., Any], args: Any, *rest: Any, **named: Any) -> Any:
+        # vLLM changes its arguments as it goes, and a second try must start from the user's own.
+        untouched = {name: _snapshot(value) for name, value in vars(args).items()}
+        had_kv_transfer = args.kv_transfer_config is not None
+        if self._settings.tuning:
+            args.kv_events_config = args.kv_transfer_config = None
+        self._applying = True
+        try:
+            config = original(args, *rest, **named)
+            if problem := support.check_config(config, self._version, self._settings):
+                raise Refused(problem)
+            warnings = support.warnings(config, self._version, self._had_drafter, had_kv_transfer)
+        except Exception as error:
+            rejected = Problem("ConfigRejected", f"vLLM rejected the configuration: {_one_line(error)}")
+            problem = error.problem if isinstance(error, Refused) else rejected
+            self._report(problem, [])
+            if self._settings.tuning:
+                raise
+            log(f"vLLM runs as it was configured: {problem.message}")
+        else:
+            self._report(None, warnings)
+            for warning in warnings:
+                log(warning)
+            return config
+        finally:
+            self._applying = False
+        vars(args).update(untouched)
+        return original(args, *rest, **named)
+
+    def create_speculative_config(self, original: Callable[..., Any], args: Any, *rest: Any, **named: Any) -> Any:
+        """By now a speculators checkpoint has added its own settings, so this is the place to merge."""
+        if not self._applying:
+            return original(args, *rest, **named)
+        own = {key.replace("-", "_"): value for key, value in (args.speculative_config or {}).items()}
+        for flag, key in FLAGS.items():
+            if getattr(args, flag, None) is not None:
+                own[key] = getattr(args, flag)
+                setattr(args, flag, None)
+        with contextlib.suppress(InputError):
+            self._own_table = Table.parse(own.get(TABLE_KEY))
+        self._had_drafter = bool(own)
+        if self._settings.form == "off":
+            args.speculative_config = None
+            return original(args, *rest, **named)
+        merged = merge(own, self._settings.speculative)
+        if not merged.keys() & {"method", "model"}:
+            raise Refused(support.NO_DRAFTER)
+
+        args.speculative_config = copy.deepcopy(merged)
+        if self._settings.form == "table":
+            # Any table will do until the longest length and the largest batch are known.
+            args.speculative_config[TABLE_KEY] = [(1, 1, 1)]
+        config = self._awaiting_table = original(args, *rest, **named)
+        self._speculative = {**merged, LENGTH_KEY: config.num_speculative_tokens}
+        return config
+
+    def finish_config(self, original: Callable[..., Any], config: Any, *rest: Any, **named: Any) -> Any:
+        """The last moment before vLLM derives its graph sizes from the table."""
+        speculative = config.speculative_config
+        if speculative is not None and speculative is self._awaiting_table:
+            self._awaiting_table = None
+            if getattr(speculative, TABLE_KEY) is not None:  # Never put back a table that vLLM dropped.
+                table = self._boot_table(speculative.num_speculative_tokens, config.scheduler_config.max_num_seqs)
+                setattr(speculative, TABLE_KEY, [tuple(each) for each in table.ranges])
+            self._compilation = graph_limit(config, self._settings.graph_batch_size)
+            for key, value in self._compilation.items():
+                setattr(config.compilation_config, key, value)
+        return original(config, *rest, **named)
+
+    def _boot_table(self, longest: int, max_batch_size: int) -> Table:
+        table = self._settings.table or Table.constant(longest, max_batch_size)
+        table = Table.from_lengths(min(length, longest) for length in table.lengths(max_batch_size))
+        wanted = self._settings.reach
+        if wanted is None:
+            wanted = dict.fromkeys(range(longest + 1), max_batch_size)
+        # Before 0.35 the drafter always runs at full length, and takes its graphs from this table too.
+        wanted = {longest: 1} | {length: size for length, size in wanted.items() if length <= longest}
+        return boot_table(table, wanted, max_batch_size)
+
+    def _report(self, problem: Problem | None, warnings: list[str]) -> None:
+        try:
+            boot = Boot(
+                boot_id=self._settings.boot_id,
+                address=self._address,
+                speculative=json.loads(json.dumps(self._speculative, default=str)),
+                own_table=self._own_table,
+                problem=problem,
+                compilation=self._compilation,
+                warnings=warnings,
+            )
+            self._run_dir.write_boot(boot)
+        except (OSError, TypeError) as error:
+            log(f"cannot write to {self._run_dir.path}: {error}")
+
+
+def merge(own: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
+    """Our keys over the server's. If ours name another drafter, the old one's options do not carry over."""
+    ours = {key.replace("-", "_"): value for key, value in ours.items()}
+    if any(key in own and key in ours and own[key] != ours[key] for key in ("method", "model")):
+        keep = [LENGTH_KEY] if "method" in ours else [LENGTH_KEY, "method"]
+        own = {key: own[key] for key in keep if key in own}
+    merged = {key: value for key, value in (own | ours).items() if key != TABLE_KEY}
+    if merged.get("synthetic_acceptance_rates") and LENGTH_KEY in merged:  # vLLM wants one per position.
+        merged["synthetic_acceptance_rates"] = merged["synthetic_acceptance_rates"][: merged[LENGTH_KEY]]
+    return merged
+
+
+def _snapshot(value: Any) -> Any:
+    try:
+        return copy.deepcopy(value)
+    except Exception:
+        return value
+
+
+def _one_line(error: Exception) -> str:
+    """pydantic's own text would quote every argument, and some of those are secrets."""
+    details = getattr(error, "errors", None)
+    if callable(details):
+        return "; ".join(" ".join([*map(str, each["loc"]), each["msg"]]) for each in details())[:800]
+    return " ".join(str(error).split())[:800] or type(error).__name__

@@ -1,0 +1,113 @@
+"""Connects a running scheduler to the run folder: control in, reports out, both on a thread of their own."""
+
+from __future__ import annotations
+
+import threading
+import time
+import uuid
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from drafttable.formats import Control, Problem, Report, Settings
+from drafttable.rundir import RunDir
+from drafttable.table import Table
+from drafttable_vllm import facts
+from drafttable_vllm.depths import DepthCounter
+from drafttable_vllm.log import log
+from drafttable_vllm.lookup import Lookup
+from drafttable_vllm.steps import StepCounter
+
+SERVING_PERIOD_S = 0.5
+TUNING_PERIOD_S = 0.02
+
+
+class Link:
+    """The hooks on the scheduler."""
+
+    def __init__(self, settings: Settings, run_dir: RunDir, version: str) -> None:
+        self._settings = settings
+        self._run_dir = run_dir
+        self._version = version
+
+    def scheduler_init(self, original: Callable[..., Any], scheduler: Any, *args: Any, **kwargs: Any) -> None:
+        original(scheduler, *args, **kwargs)
+        try:
+            boot = self._run_dir.read_boot()
+            dropped = self._settings.form == "table" and scheduler.dynamic_sd_lookup is None
+            if dropped or (boot and boot.problem):
+                return
+            follower = Follower(scheduler, self._settings, self._run_dir, self._version)
+            scheduler._drafttable = follower
+            period_s = TUNING_PERIOD_S if self._settings.tuning else SERVING_PERIOD_S
+            threading.Thread(target=follower.run, args=(period_s,), name="drafttable", daemon=True).start()
+        except Exception as error:
+            log(f"cannot follow the scheduler, so it keeps its boot table: {error!r}")
+
+    def update_from_output(self, original: Callable[..., Any], scheduler: Any, *args: Any, **kwargs: Any) -> Any:
+        follower = getattr(scheduler, "_drafttable", None)
+        if follower is not None and follower.problem is None:
+            try:
+                follower.counter.count(*args, *kwargs.values(), now=time.perf_counter())
+            except Exception as error:
+                follower.problem = Problem("UnsupportedVllm", f"the plugin cannot count steps: {error!r}")
+        return original(scheduler, *args, **kwargs)
+
+
+class Follower:
+    def __init__(self, scheduler: Any, settings: Settings, run_dir: RunDir, version: str) -> None:
+        self._scheduler = weakref.ref(scheduler)
+        self._run_dir = run_dir
+        self._rank = facts.rank(scheduler)
+        self._instance = uuid.uuid4().hex
+        self._engine = facts.describe(scheduler, version, settings.banned)
+        self.counter = StepCounter(self._engine)
+        self.problem: Problem | None = None
+        self._control: Control | None = None
+        self._lookup: Lookup | None = None
+        # The boot table was a request for graphs. The real one goes in before the first step.
+        self._apply(Control(settings.table or Table.constant(self._engine.max_length, 1)))
+
+    def run(self, period_s: float) -> None:
+        last_error = ""
+        while self._scheduler() is not None:
+            try:
+                self.sync()
+            except Exception as error:
+                if repr(error) != last_error:
+                    log(f"keeping the current table: {error!r}")
+                last_error = repr(error)
+            time.sleep(period_s)
+
+    def sync(self) -> None:
+        control = self._run_dir.read_control()
+        if control and control != self._control:
+            self._apply(control)
+        timings = dict(self.counter.timings or {})  # Copies, because the step path goes on adding to these.
+        stepped_at, counts = self.counter.counts()
+        report = Report(
+            instance=self._instance,
+            written_at=time.time(),
+            engine=self._engine,
+            counts=counts,
+            stepped_at=stepped_at,
+            batch_size=self.counter.batch_size,
+            control_id=self._control_id,
+            table=self._lookup.table if self._lookup else None,
+            step_ms={size: dict(by_length) for size, by_length in timings.items()},
+            by_depth=self.counter.depths.counts() if self.counter.depths else {},
+            problem=self.problem,
+        )
+        self._run_dir.write_report(self._rank, report)
+
+    def _apply(self, control: Control) -> None:
+        lookup = Lookup(control, self._engine, self._lookup)
+        scheduler = self._scheduler()
+        if scheduler is not None and self._engine.boot_table is not None:
+            # One assignment of a finished object, so the scheduler's thread needs no lock.
+            scheduler.dynamic_sd_lookup = lookup
+        self.counter.timings = {} if control.cycle else None
+        self.counter.depths = DepthCounter(self._engine.max_length) if control.by_depth else None
+        if not control.cycle and (self._lookup is None or self._lookup.table != lookup.table):
+            log(f"the table is now {lookup.table}")
+        self._control, self._control_id, self._lookup = control, control.id, lookup

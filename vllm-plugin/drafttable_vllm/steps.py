@@ -1,0 +1,83 @@
+"""Counts and times the engine's steps. This runs on the step path: no I/O, and no Python loop over requests."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from drafttable.formats import Counts, Engine
+from drafttable_vllm.depths import DepthCounter, at_least
+from drafttable_vllm.support import MAY_ABSTAIN
+
+SAMPLES_KEPT = 256
+
+Timings = dict[int, dict[int, list[float]]]
+
+
+class StepCounter:
+    def __init__(self, engine: Engine) -> None:
+        self._max_length = max_length = engine.max_length
+        self._may_abstain = engine.method in MAY_ABSTAIN
+        self._trims_drafts = engine.adaptive_verification
+        self._preemptions = 0
+        self._steps = 0
+        self._tokens = 0
+        # Histograms: how many drafts had exactly this many guesses accepted, or verified.
+        self._accepted = [0] * (max_length + 1)
+        self._verified = [0] * (max_length + 1)
+        self._last_at = 0.0
+        self._last_length = 0
+        self.batch_size = 0
+        self.timings: Timings | None = None
+        self.depths: DepthCounter | None = None
+
+    def count(self, scheduled: Any, output: Any, now: float) -> None:
+        """Call before the scheduler sees the output, because it cuts sampled tokens at a stop."""
+        tokens_by_request = scheduled.num_scheduled_tokens
+        batch_size = len(tokens_by_request)
+        if batch_size:
+            drafts = scheduled.scheduled_spec_decode_tokens
+            draft_lengths = Counter(map(len, drafts.values()))
+            self._count_sampled(output.sampled_token_ids or ())
+            self._count_verified(tokens_by_request, draft_lengths, output)
+            if self.depths is not None:
+                self.depths.count(scheduled, output)
+            length = scheduled.num_spec_tokens_to_schedule
+            timings = self.timings
+            # A step verifies the previous step's length and drafts its own. Only if both are the same, and
+            # nothing was prefilled, is its time the time of that length.
+            if timings is not None and batch_size == self.batch_size and length == self._last_length:
+                guesses = sum(size * count for size, count in draft_lengths.items())
+                decode_only = scheduled.total_num_scheduled_tokens == batch_size + guesses
+                if decode_only and not scheduled.scheduled_new_reqs:
+                    samples = timings.setdefault(batch_size, {}).setdefault(length, [])
+                    if len(samples) < SAMPLES_KEPT:
+                        samples.append(round(1000 * (now - self._last_at), 4))
+            self._last_length = length
+            self._steps += 1
+        self._preemptions += len(scheduled.preempted_req_ids or ())
+        self.batch_size = batch_size
+        self._last_at = now
+
+    def _count_sampled(self, sampled: Any) -> None:
+        for size, requests in Counter(map(len, sampled)).items():
+            if size:
+                self._tokens += size * requests
+                self._accepted[min(size - 1, self._max_length)] += requests
+
+    def _count_verified(self, tokens_by_request: dict[str, int], draft_lengths: Counter[int], output: Any) -> None:
+        verified = getattr(output, "num_verified_tokens_per_req", None)
+        # A guess that adaptive verification trims gains nothing, so there it has to count as a miss.
+        if verified is not None and not self._trims_drafts:
+            draft_lengths = Counter(verified)
+        elif self._may_abstain:
+            # A step without a match gains nothing, so it has to count as a miss at the length on offer.
+            decoding = draft_lengths.total() + list(tokens_by_request.values()).count(1)
+            draft_lengths = Counter({max([self._last_length, *draft_lengths]): decoding})
+        for size, requests in draft_lengths.items():
+            self._verified[min(size, self._max_length)] += requests
+
+    def counts(self) -> tuple[float, Counts]:
+        """When the last step ended, and the totals then."""
+        accepted, verified = at_least(self._accepted), at_least(self._verified)
+        return self._last_at, Counts(self._steps, self._tokens, accepted, verified, self._preemptions)

@@ -1,0 +1,110 @@
+"""The engines on which a table would crash, hang or be ignored, each with its remedy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from drafttable.formats import Problem, Settings, release
+
+OLDEST = (0, 31)
+FULL_LENGTH_ONLY = ("suffix", "ngram_gpu", "medusa", "extract_hidden_states")
+"""Through 0.31 these drafters assert that they are asked for the full length."""
+
+MAY_ABSTAIN = ("ngram", "ngram_gpu", "suffix")
+"""Drafters that guess nothing when they find no match."""
+
+NO_DRAFTER = Problem(
+    "NoDrafter",
+    "the server has no drafter. Name one in spec.speculative (or with --speculative), or give the server "
+    "a --speculative-config",
+)
+
+
+def check_version(version: str) -> Problem | None:
+    # A build from a source tree without tags calls itself "dev" or 0.1.devN, and is most likely recent.
+    if (0, 1) < release(version) < OLDEST:
+        return Problem("UnsupportedVllm", f"vLLM {version} is too old. Use 0.31 or later")
+    return None
+
+
+def check_config(config: Any, version: str, settings: Settings) -> Problem | None:
+    """Why this finished VllmConfig cannot follow a table."""
+    if settings.form != "table":
+        return None
+    if settings.tuning and config.parallel_config.pipeline_parallel_size > 1:
+        return Problem(
+            "PipelineParallel",
+            "under pipeline parallelism the engine reports microbatches, not steps, so they cannot be "
+            "timed. Give a table instead of tuning one",
+        )
+    speculative = config.speculative_config
+    if speculative is None:
+        return NO_DRAFTER
+    if speculative.num_speculative_tokens_per_batch_size is None:
+        if config.parallel_config.data_parallel_size > 1:
+            return Problem(
+                "DataParallel",
+                "vLLM drops the table under data parallelism, because ranks with different lengths "
+                "deadlock. Use separate replicas instead, or a fixed length",
+            )
+        return Problem("TableIgnored", "vLLM drops the table with this speculative config. Use a fixed length")
+    if release(version) != OLDEST:
+        return None
+    if speculative.method in FULL_LENGTH_ONLY:
+        return Problem(
+            "UnsupportedDrafter",
+            f"in vLLM {version} the {speculative.method} drafter crashes on any shorter length. "
+            "Upgrade to 0.35, or use another drafter",
+        )
+    if config.use_v2_model_runner and not config.scheduler_config.async_scheduling:
+        return Problem(
+            "TableIgnored",
+            f"vLLM {version} ignores the table without async scheduling (off with Ray, on a CPU, or by "
+            "--no-async-scheduling). Turn it on, or upgrade to 0.35",
+        )
+    return None
+
+
+def warnings(config: Any, version: str, had_drafter: bool, had_kv_transfer: bool) -> list[str]:
+    """What works, but not as the user may expect."""
+    speculative = config.speculative_config
+    if speculative is None:
+        return []
+    has_table = speculative.num_speculative_tokens_per_batch_size is not None
+    v1_runner = not getattr(config, "use_v2_model_runner", True)
+    drafter_limit = drafter_max_len(config)
+    found = [
+        (
+            release(version) == OLDEST and not had_drafter,
+            f"With speculation on, vLLM {version} rejects requests that set min_p or logit_bias. "
+            "If your clients send them, upgrade to 0.35 first.",
+        ),
+        (
+            has_table and v1_runner and not config.model_config.enforce_eager,
+            "vLLM's V1 model runner gives up full CUDA graphs when it has a table, so a fixed length may "
+            "be faster. Keep verification on, or upgrade to 0.35.",
+        ),
+        (
+            has_table and had_kv_transfer,
+            "With a table, vLLM stops padding requests handed over by a prefill server, so those steps "
+            "miss their graphs. Tuning runs without KV transfer and cannot see that cost.",
+        ),
+        (
+            v1_runner and drafter_limit is not None,
+            f"One request longer than the drafter's {drafter_limit} tokens voids the drafts of its whole "
+            "batch on this model runner. Lower --max-model-len to that, or upgrade to 0.35.",
+        ),
+        (
+            config.model_config.is_hybrid and speculative.method in MAY_ABSTAIN,
+            f"The {speculative.method} drafter leaves some steps without a draft, which has been reported "
+            "to corrupt the output of hybrid models. Check the output, or use another drafter.",
+        ),
+    ]
+    return [text for applies, text in found if applies]
+
+
+def drafter_max_len(config: Any) -> int | None:
+    """The drafter's context limit, if it is below the model's."""
+    drafter = getattr(config.speculative_config, "draft_model_config", None)
+    limit = getattr(drafter, "max_model_len", None)
+    return int(limit) if limit and limit < config.model_config.max_model_len else None
