@@ -1,0 +1,83 @@
+"""Measures acceptance on whole, naturally ending answers, at the longest length."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from drafttable.estimator import Estimate
+from drafttable.formats import FIRST_BAND_TOKENS, Control, Counts
+from drafttable.profile import Depth
+from drafttable.table import Table
+from drafttable_tuner.errors import TuningError
+from drafttable_tuner.server import Server
+from drafttable_tuner.workload import Workload
+
+MOST_CONCURRENT = 64
+ENOUGH_DRAFTS = 20_000
+"""No further prompt is started after this many: the standard error is then below 0.01."""
+FEW_DRAFTS = 1000
+
+
+@dataclass(frozen=True)
+class Measured:
+    rates: list[float]
+    by_depth: list[Depth]
+    answers: dict[int, list[int]]
+    """By the prompt's index."""
+    notes: list[str]
+
+
+async def measure(server: Server, workload: Workload, on_progress: Callable[[float], None]) -> Measured:
+    engine = server.engine
+    before = await server.apply(Control(Table.constant(engine.max_length, 1), by_depth=True))
+    waiting = list(enumerate(workload.prompts))[::-1]
+    answers: dict[int, list[int]] = {}
+
+    def drafts() -> int:
+        return server.report().counts.since(before.counts).verified[0]
+
+    async def work() -> None:
+        while waiting and drafts() < ENOUGH_DRAFTS:
+            index, prompt = waiting.pop()
+            limit = workload.answer_tokens(prompt)
+            answers[index] = await server.client.complete(prompt, workload.sampling, limit, f"slot-{index}")
+            on_progress(max(len(answers) / len(workload.prompts), drafts() / ENOUGH_DRAFTS))
+
+    concurrency = min(MOST_CONCURRENT, engine.reach[engine.max_length])
+    workers = [server.client.spawn(work()) for _ in range(concurrency)]
+    ended = await server.wait(lambda _: all(worker.done() for worker in workers))
+    report = await server.wait(lambda report: report.written_at > ended.written_at)
+
+    counts = report.counts.since(before.counts)
+    if not counts.verified[-1]:
+        raise TuningError(
+            "InvalidProfile",
+            f"no draft of length {engine.max_length} was verified. The answers may be too short, or the "
+            "drafter is not running",
+        )
+    deepest = max(map(len, answers.values()))
+    by_depth = [
+        Depth(
+            first=first,
+            last=max(first, min(max(2 * first, FIRST_BAND_TOKENS) - 1, deepest)),
+            drafts=band.verified[0],
+            acceptance=_rates(band),
+        )
+        for first, band in sorted(report.by_depth.items())
+    ]
+    notes = []
+    if counts.verified[0] < FEW_DRAFTS:
+        notes.append(f"Acceptance rests on only {counts.verified[0]} drafts. More prompts would make it surer.")
+    cut = sum(len(answer) >= workload.sampling.max_tokens for answer in answers.values())
+    if 2 * cut > len(answers):
+        notes.append(
+            f"{cut} of {len(answers)} answers were cut at {workload.sampling.max_tokens} tokens. Acceptance "
+            "tends to fall deeper into an answer: raise maxTokens if yours are longer."
+        )
+    return Measured(_rates(counts), by_depth, answers, notes)
+
+
+def _rates(counts: Counts) -> list[float]:
+    estimate = Estimate(accepted=list(counts.accepted), verified=list(counts.verified))
+    return [round(rate, 4) for rate in estimate.rates()]

@@ -1,0 +1,138 @@
+"""The profiling boot: acceptance, then every transition, then step times."""
+
+from __future__ import annotations
+
+from datetime import datetime, timezone
+
+from drafttable.formats import Settings
+from drafttable.joblog import Request
+from drafttable.profile import BootCost, Profile, PromptSummary
+from drafttable_tuner import acceptance, survey, workload
+from drafttable_tuner.errors import EngineFailedError, TuningError
+from drafttable_tuner.held import DoesNotFitError, HeldBatch
+from drafttable_tuner.progress import Tracker
+from drafttable_tuner.prompts import Sample
+from drafttable_tuner.server import Launcher, Server
+from drafttable_tuner.transitions import Transitions
+
+MOST_UNSAFE_TRANSITIONS = 3
+"""Each costs a boot."""
+MOST_OVERFLOWS = 4
+TRANSITION_BATCH_SIZE = 32
+
+
+class _BadSwitchError(Exception):
+    """A switch took the engine down. It is on record, and a new boot can go on from there."""
+
+
+class Profiler:
+    workload: workload.Workload
+    _measured: acceptance.Measured
+    _transitions: Transitions
+
+    def __init__(self, launcher: Launcher, request: Request, sample: Sample, tracker: Tracker) -> None:
+        self._launcher = launcher
+        self._request = request
+        self._sample = sample
+        self._tracker = tracker
+        self._boots: list[BootCost] = []
+
+    async def run(self) -> Profile:
+        settings = Settings(self._request.speculative, graph_batch_size=self._request.max_batch_size)
+        while True:
+            self._tracker.begin("Booting")
+            try:
+                async with self._launcher.boot(settings, "Profile") as server:
+                    self._boots.append(server.cost)
+                    return await self._profile(server)
+            except _BadSwitchError:
+                unsafe = self._transitions.unsafe
+                if len(unsafe) > MOST_UNSAFE_TRANSITIONS:
+                    pairs = ", ".join("{} and {}".format(*each.lengths) for each in unsafe)
+                    raise TuningError(
+                        "UnsafeTransitions",
+                        f"the engine fails when it switches between lengths {pairs}. Use a fixed length with "
+                        f"this vLLM. The last failure: {unsafe[-1].outcome}",
+                    ) from None
+
+    async def _profile(self, server: Server) -> Profile:
+        engine = server.engine
+        self._tracker.gpus = 0 if engine.device == "cpu" else engine.devices
+        no_zero = engine.has_mamba_layers and not self._request.allow_length_zero
+        lengths = [length for length in engine.reach if length or not no_zero]
+        if len(self._boots) == 1:
+            self._tracker.begin("Acceptance")
+            self.workload = await workload.prepare(server, self._sample, self._request.sampling)
+            self._measured = await acceptance.measure(server, self.workload, self._tracker.update)
+            self._transitions = Transitions(lengths)
+
+        batch = HeldBatch(server, self.workload, self._measured.answers)
+        # Only so far does every length have its graphs: the boot table has one batch size for each.
+        limit = min(self._request.max_batch_size, *(engine.reach[length] for length in lengths))
+        top = batch.kv_capacity(limit)
+        await self._try_transitions(batch, min(top, TRANSITION_BATCH_SIZE))
+        profile = await self._time_steps(batch, top)
+        survey.check(profile)
+
+        notes = [*self._sample.notes, *self.workload.notes, *self._measured.notes, *server.boot.warnings]
+        if no_zero:
+            notes.append("Length 0 is left out: a step with no draft may corrupt a hybrid model's output.")
+        notes += [
+            "Switching between lengths {} and {} took the engine down, so one of them is never used.".format(
+                *each.lengths
+            )
+            for each in self._transitions.unsafe
+        ]
+        return profile.replace(
+            engine=engine,
+            speculative=server.boot.speculative,
+            own_table=server.boot.own_table,
+            graph_batch_size=self._request.max_batch_size,
+            compilation=server.boot.compilation or None,
+            kv_batch_size=profile.batch_sizes[-1] if profile.batch_sizes[-1] < limit else None,
+            acceptance_by_depth=self._measured.by_depth,
+            unsafe_transitions=self._transitions.unsafe,
+            boots=self._boots,
+            sampling=self._request.sampling,
+            prompts=PromptSummary(used=len(self._measured.answers), too_long=self.workload.too_long),
+            prompt_tokens=self.workload.mean_tokens,
+            measured_at=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+            notes=notes,
+        )
+
+    async def _try_transitions(self, batch: HeldBatch, size: int) -> None:
+        """One pair at a time, so that a failure has one suspect."""
+        self._tracker.begin("Transitions")
+        longest = self._transitions.lengths[0]
+        while way := self._transitions.next_untried(longest):
+            *approach, there, other = way
+            await batch.follow(size, [*approach, there])
+            try:
+                await batch.follow(size, [other, there])
+            except EngineFailedError as error:
+                self._transitions.record(there, other, str(error))
+                raise _BadSwitchError from error
+            self._transitions.record(there, other)
+            await batch.follow(size, approach[::-1])
+            self._tracker.update(self._transitions.done)
+
+    async def _time_steps(self, batch: HeldBatch, top: int) -> Profile:
+        self._tracker.begin("StepTimes")
+        plan = survey.Survey(top, self._measured.rates)
+        route, overflows = self._transitions.round_trip(), 0
+        while sizes := plan.next_round():
+            try:
+                for size in sizes:
+                    plan.record(size, await batch.time_steps(size, route))
+                    self._tracker.update(plan.spent / min(survey.MOST_VISITS, 5 * len(survey.coarse_grid(top))))
+            except DoesNotFitError as error:
+                overflows += 1
+                if overflows > MOST_OVERFLOWS or error.held < 1:
+                    raise TuningError(
+                        "InvalidProfile",
+                        f"requests keep being preempted or left waiting, even at batch size {size}. The KV "
+                        "cache is too small for these prompts, or something else is sending requests",
+                    ) from None
+                await batch.release()
+                plan.lower_top(max(1, int(0.9 * error.held)))
+        return plan.profile()

@@ -1,0 +1,59 @@
+"""One whole tuning run. The Job and `drafttable tune` both come here."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any
+
+from drafttable.joblog import Progress, Request
+from drafttable.profile import Profile
+from drafttable_tuner.errors import TuningError
+from drafttable_tuner.profiler import Profiler
+from drafttable_tuner.progress import Tracker
+from drafttable_tuner.prompts import builtin_prompts, read_prompts
+from drafttable_tuner.server import Launcher
+from drafttable_tuner.verify import verify
+
+
+def tune(
+    launcher: Launcher, request: Request, prompts: Path | None, on_progress: Callable[[Progress], None]
+) -> Profile:
+    """However this ends, no process of the server is left."""
+    sample = read_prompts(prompts) if prompts else builtin_prompts()
+    later = ["Booting", "Verifying"] * 3 if request.verify else ["Booting"]
+    tracker = Tracker(["Booting", "Acceptance", "Transitions", "StepTimes", *later], request.gpus, on_progress)
+
+    async def measure() -> Profile:
+        profiler = Profiler(launcher, request, sample, tracker)
+        return await verify(launcher, request, await profiler.run(), profiler.workload, tracker)
+
+    profile = asyncio.run(_supervise(measure, request.deadline_seconds, tracker))
+    tracker.begin("")
+    return profile.replace(seconds=tracker.seconds, gpu_minutes=tracker.gpu_minutes)
+
+
+async def _supervise(
+    measure: Callable[[], Coroutine[Any, Any, Profile]], deadline_s: float | None, tracker: Tracker
+) -> Profile:
+    """Turn a signal or the deadline into one cancellation, and let the clean-up run to its end."""
+    loop = asyncio.get_running_loop()
+    task = asyncio.ensure_future(measure())
+    stopped: list[TuningError] = []
+
+    def stop(reason: str, cause: str) -> None:
+        if not stopped:
+            stopped.append(TuningError(reason, f"{cause} in phase {tracker.phase}"))
+            task.cancel()
+
+    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(each, stop, "Interrupted", f"interrupted by {each.name}")
+    if deadline_s:
+        loop.call_later(deadline_s, stop, "DeadlineExceeded", f"the deadline of {deadline_s:.0f} s passed")
+    while not (await asyncio.wait([task], timeout=1))[0]:
+        tracker.update()
+    if task.cancelled():
+        raise stopped[0]
+    return task.result()
