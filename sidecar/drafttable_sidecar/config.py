@@ -1,0 +1,34 @@
+"""Follows the mounted ConfigMap, and keeps the last good one when it goes missing or bad."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from pathlib import Path
+
+from drafttable.bundle import LIVE_FILE, PLUGIN_FILE, PROFILE_FILE, SIDECAR_FILE, Bundle
+from drafttable.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+class Config:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._files: dict[str, str] = {}
+        self._bundle: Bundle | None = None
+
+    def current(self) -> Bundle | None:
+        # The kubelet swaps this link, so going through it once gives files of one version.
+        folder = (self._folder / "..data").resolve() if (self._folder / "..data").exists() else self._folder
+        files = {}
+        for name in (PLUGIN_FILE, SIDECAR_FILE, PROFILE_FILE, LIVE_FILE):
+            with contextlib.suppress(OSError):
+                files[name] = (folder / name).read_text(encoding="utf-8", errors="replace")
+        if files != self._files and folder.exists():
+            self._files = files
+            try:
+                self._bundle = Bundle.from_files(files)
+            except InputError as error:
+                logger.warning("keeping the last good configuration: %s", error)
+        return self._bundle

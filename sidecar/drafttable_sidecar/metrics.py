@@ -1,0 +1,48 @@
+"""The sidecar's own Prometheus metrics, made from its latest report at each scrape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import get_args
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from drafttable.replica import ReplicaReport, ReplicaState
+
+
+class ReplicaCollector(Collector):
+    def __init__(self, latest: Callable[[], ReplicaReport]) -> None:
+        self._latest = latest
+
+    def collect(self) -> Iterator[Metric]:
+        report = self._latest()
+        state = GaugeMetricFamily("drafttable_replica_state", "1 for the replica's state.", labels=["state"])
+        for name in get_args(ReplicaState):
+            state.add_metric([name], name == report.state)
+        yield state
+
+        acceptance = GaugeMetricFamily(
+            "drafttable_acceptance_ratio",
+            "Estimated chance that all guesses up to this position are accepted. Positions count from 0.",
+            labels=["position"],
+        )
+        for position, rate in enumerate(report.acceptance or []):
+            acceptance.add_metric([str(position)], rate)
+        yield acceptance
+
+        reach = GaugeMetricFamily(
+            "drafttable_table_max_batch_size",
+            "The largest batch size at which the live table uses this length.",
+            labels=["length"],
+        )
+        for length, size in sorted(report.table.reach().items()) if report.table else []:
+            reach.add_metric([str(length)], size)
+        yield reach
+
+        yield GaugeMetricFamily("drafttable_batch_size", "Requests in the engine's last step.", report.batch_size)
+        if report.table:
+            length = report.table.length_at(max(report.batch_size, 1))
+            yield GaugeMetricFamily("drafttable_draft_length", "The live table's length at that batch size.", length)
+        yield CounterMetricFamily("drafttable_reviews", "Reviews of the table.", report.reviews)
+        yield CounterMetricFamily("drafttable_corrections", "Changes of the live table.", report.corrections)

@@ -1,0 +1,19 @@
+"""The controller's process inside the sidecar container: `python3 -m drafttable_sidecar.worker`."""
+
+import argparse
+import logging
+import os
+from pathlib import Path
+
+from drafttable.replica import SIDECAR_PORT
+from drafttable_sidecar.loop import run
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="drafttable_sidecar")
+    parser.add_argument("--config", type=Path, required=True)
+    parser.add_argument("--run-dir", type=Path, required=True)
+    parser.add_argument("--port", type=int, default=SIDECAR_PORT)
+    args = parser.parse_args()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    supervisor = os.getppid()
+    run(args.config, args.run_dir, "", args.port, going=lambda: os.getppid() == supervisor)
