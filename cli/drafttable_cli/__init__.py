@@ -1,0 +1,1 @@
+"""The `drafttable` command: everything that works with no cluster."""

@@ -1,0 +1,63 @@
+"""Reads what the user names on the command line."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from drafttable.errors import InputError
+from drafttable.model import parse_json
+from drafttable.profile import Profile
+from drafttable.table import Table
+
+MAX_FILE_BYTES = 16 << 20
+
+FILE = click.Path(path_type=Path, readable=False, allow_dash=True)
+"""Not checked by click, so that every complaint about a file has the same form."""
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON on standard output.")
+speculative_option = click.option(
+    "--speculative",
+    metavar="JSON",
+    help="Keys to merge into the server's speculative config. Not needed if it has a drafter already.",
+)
+command_argument = click.argument("command", nargs=-1, required=True, metavar="-- vllm serve ...")
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(f"{path}: is larger than {MAX_FILE_BYTES >> 20} MiB, too large to be the right file")
+    return content
+
+
+def read_profile(path: Path) -> Profile:
+    """A profile, or the folder that `drafttable tune` wrote it to."""
+    if path.is_dir():
+        path = path / "profile.json"
+    return Profile.from_json(read_bytes(path), str(path))
+
+
+def parse_table(text: str) -> Table:
+    """JSON, or the name of a file that holds it."""
+    inline = text.lstrip().startswith(("[", "{"))
+    source = "--table" if inline else text
+    data = parse_json(text if inline else read_bytes(Path(text)), source)
+    try:
+        return Table.parse(data)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def parse_speculative(text: str | None) -> dict[str, Any]:
+    data = {} if text is None else parse_json(text, "--speculative")
+    if not isinstance(data, dict):
+        raise InputError('--speculative: must be a JSON object, such as {"method": "ngram"}')
+    return data

@@ -1,0 +1,34 @@
+"""The command line's entry point, and the one place where errors become exit codes."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from drafttable import __version__
+from drafttable.errors import DraftTableError, InputError
+from drafttable_cli.plan import plan
+from drafttable_cli.prompts import prompts
+from drafttable_cli.render import render
+from drafttable_cli.serve import serve
+from drafttable_cli.tune import tune
+
+
+@click.group(
+    commands=[plan, prompts, render, serve, tune],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__)
+def cli() -> None:
+    """Measure vLLM's speculative draft-length table, and keep it right."""
+
+
+def main(args: list[str] | None = None) -> None:
+    try:
+        cli.main(args, prog_name="drafttable")
+    except DraftTableError as error:
+        click.echo(f"drafttable: {error}", err=True)
+        if isinstance(error, InputError):
+            sys.exit(2)
+        sys.exit(130 if getattr(error, "reason", None) == "Interrupted" else 1)
