@@ -22,14 +22,16 @@ lock() {
 }
 
 # digest INPUT...: a hash of the words themselves and of the files below those that are absolute paths.
+# It ignores where the checkout is, so that two checkouts can share a cache.
 digest() {
-  local input
-  for input in "$@"; do
+  local input listing
+  listing=$(for input in "$@"; do
     echo "$input"
     if [[ $input = /* && -e $input ]]; then
       find "$input" -name __pycache__ -prune -o -type f -print0 | LC_ALL=C sort -z | xargs -0r sha256sum
     fi
-  done | sha256sum | cut -c1-32
+  done)
+  echo "${listing//"$ROOT/"/}" | sha256sum | cut -c1-32
 }
 
 # fresh STAMP DIGEST: whether a step finished with these inputs. Steps remove their stamp first and

@@ -7,7 +7,7 @@ VENV=$ROOT/.venv
 STAMP=$VENV/.drafttable-stamp
 
 lock venv
-inputs=$(digest "$ROOT/pyproject.toml" "$ROOT/hack/venv.sh")
+inputs=$(digest "editable:$ROOT" "$ROOT/pyproject.toml" "$ROOT/hack/venv.sh")
 if [ -x "$VENV/bin/python" ] && fresh "$STAMP" "$inputs"; then exit; fi
 rm -f "$STAMP"
 

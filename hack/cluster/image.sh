@@ -13,7 +13,7 @@ case $#:$NAME in
     ;;
   1:cpu-vllm)
     context=/src/hack/cpu-vllm
-    sources=("$ROOT"/hack/cpu-vllm/{Dockerfile,packages.sh,slim.sh,fetch_model.py,shim})
+    sources=("$ROOT"/hack/cpu-vllm/{Dockerfile,packages.sh,slim.sh,strip_elf.py,fetch_model.py,shim})
     options=(--no-cache --build-arg UV_CACHE_DIR=/host/uv-cache --build-arg PIP_FIND_LINKS=/host/wheels
       --build-arg SSL_CERT_FILE=/host/ca.crt)
     for name in HF_ENDPOINT HF_HUB_DISABLE_XET HF_HUB_DOWNLOAD_TIMEOUT HF_HUB_ETAG_TIMEOUT; do
@@ -29,10 +29,17 @@ require_host
 "$CLUSTER/prepare.sh"
 lock "image-$NAME"
 
-inputs=$(digest "${sources[@]}" "$WORK/base-images.stamp")
+inputs=$(digest "${sources[@]}" "$(< "$WORK/base-images.stamp")")
 if ! { [ -f "$IMAGES/$NAME.tar" ] && fresh "$IMAGES/$NAME.stamp" "$inputs"; }; then
   say "building localhost/$NAME:dev"
   rm -f "$IMAGES/$NAME.stamp"
+  # An interrupted build can leave gigabytes behind. Clear them unless the other image is being built.
+  exec 9> "$CACHE/locks/buildah"
+  if flock -n 9; then
+    logged buildah-clean "could not clear buildah's storage; remove $WORK and run again" \
+      in_builder sh -c 'buildah rm --all && rm -rf /var/tmp/*'
+  fi
+  flock --shared 9
   logged "image-$NAME" "could not build localhost/$NAME:dev; fix the step that failed above" \
     in_builder buildah build --pull-never --network host --force-rm --volume /host:/host \
     --build-arg BASE=localhost/base:dev "${options[@]}" -t "localhost/$NAME:dev" "$context"

@@ -185,8 +185,12 @@ syncFrequency: 3s                         # default 1m; sets how fast ConfigMap 
 nodeStatusUpdateFrequency: 2s
 END
   start kubelet kubelet --config=kubelet.yaml --kubeconfig=node.kubeconfig --node-ip=$NODE_IP
+  # Without br_netfilter, a reply from pod to pod would cross the bridge with its Service address not restored.
+  local masquerade=true
+  [ "$(cat /proc/sys/net/bridge/bridge-nf-call-iptables 2> /dev/null)" != 1 ] || masquerade=false
   # The zeros leave the host's conntrack settings alone.
-  start kube-proxy kube-proxy --kubeconfig=proxy.kubeconfig --proxy-mode=nftables --cluster-cidr=$POD_CIDR --oom-score-adj=0 \
+  start kube-proxy kube-proxy --kubeconfig=proxy.kubeconfig --proxy-mode=nftables \
+    --cluster-cidr=$POD_CIDR --masquerade-all=$masquerade --oom-score-adj=0 \
     --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0
   await kubelet kubectl wait --timeout=5s --for=condition=Ready node/node1
   await kube-proxy curl -fs --max-time 1 --cacert "$PKI/ca.crt" https://$API_SERVICE_IP/readyz

@@ -16,7 +16,7 @@ ARG HF_HUB_DOWNLOAD_TIMEOUT
 ARG HF_HUB_ETAG_TIMEOUT
 
 ENV HF_HOME=/opt/models
-COPY packages.sh slim.sh fetch_model.py /opt/setup/
+COPY packages.sh slim.sh strip_elf.py fetch_model.py /opt/setup/
 COPY shim /opt/setup/shim
 # One step, so that no layer keeps what slim.sh deletes. Without bytecode a pod takes twice as long to start.
 RUN python3 -m venv /tmp/uv \
@@ -26,8 +26,9 @@ RUN python3 -m venv /tmp/uv \
       bash /opt/setup/packages.sh /opt/vllm "$VLLM_VERSION" \
  && bash /opt/setup/slim.sh /opt/vllm \
  && cp -r /opt/setup/shim/. /opt/vllm/lib/python3.*/site-packages \
- && /opt/vllm/bin/python -c 'import compileall, sysconfig; \
-[compileall.compile_dir(sysconfig.get_path(name), quiet=2, workers=0) for name in ("stdlib", "purelib")]' \
+ && /opt/vllm/bin/python -c 'import compileall, re, sysconfig; \
+unused = re.compile("/tests?/|/transformers/models/(?!auto|llama|gpt2).*/modeling_"); \
+[compileall.compile_dir(sysconfig.get_path(name), quiet=2, rx=unused, workers=0) for name in ("stdlib", "purelib")]' \
  && /opt/vllm/bin/python /opt/setup/fetch_model.py \
  && chmod -R a+rX /opt/models /opt/vllm/lib/python3.*/site-packages/cpushim* \
  && rm -rf /tmp/* /opt/models/xet

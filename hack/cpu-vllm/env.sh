@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # Sets VENV and exports what vLLM needs to run from it. VLLM_VERSION picks the venv. Source it.
 . "$(dirname "${BASH_SOURCE[0]}")/../lib.sh"
 version=${VLLM_VERSION:-0.35.0}
