@@ -1,6 +1,52 @@
+"""drafttable render"""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
 import click
+import yaml
+
+from drafttable_cli.inputs import FILE
+from drafttable_cli.manifests import load
+from drafttable_operator.manifests.job import build_job
+from drafttable_operator.manifests.parts import DEFAULT_IMAGE, Image, config_map_sources
+from drafttable_operator.manifests.pod import Injection, inject
+from drafttable_operator.objects import dig
 
 
 @click.command()
-def render() -> None:
-    pass
+@click.option("-f", "--filename", "paths", type=FILE, multiple=True, required=True, help="YAML; - is standard input.")
+@click.option("--image", default=DEFAULT_IMAGE, show_default=True, help="DraftTable's own image.")
+def render(paths: tuple[Path, ...], image: str) -> None:
+    """Print the tuning Job and a pod as the webhook would leave it.
+
+    The files hold one DraftTable and its workload, and may hold anything else.
+    """
+    resource, workload, objects = load(paths)
+    spec, ours = resource.spec, Image(name=image)
+    config_maps = {dig(each, "metadata", "name"): each for each in objects if each.get("kind") == "ConfigMap"}
+    sources = config_map_sources(workload.container, "VLLM_PLUGINS")
+    has_plugins = any(dig(config_maps, name, "data", key) is not None for name, key in sources)
+    inherited = frozenset(["VLLM_PLUGINS"] if has_plugins else [])
+
+    metadata = {"generateName": f"{workload.target.name}-", "namespace": resource.namespace}
+    template = workload.template
+    pod = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": (template.get("metadata") or {}) | metadata,
+        "spec": template["spec"],
+    }
+    if spec.mode == "Recommend" or spec.suspend:
+        click.echo("The webhook leaves pods as they are in Recommend mode and while suspended.", err=True)
+    else:
+        pod = inject(pod, Injection(resource.name, "rendered", spec.server, ours, inherited))
+    documents = [pod]
+    if spec.profile_ref or spec.tuning.policy == "Never" or spec.suspend or workload.pods_per_replica > 1:
+        click.echo("No Job runs with a profileRef, policy Never, suspend, or a replica that spans pods.", err=True)
+    else:
+        documents.insert(0, build_job(resource, workload, ours, inherited=inherited))
+    # By way of JSON, so that an object used twice is written twice and not as a YAML alias.
+    click.echo(yaml.safe_dump_all(json.loads(json.dumps(documents)), sort_keys=False), nl=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from drafttable.costs import Costs, banned_lengths
@@ -45,9 +45,9 @@ def plain_settings(settings: Settings, length: int) -> Settings:
     """The same server with no table: at one fixed length, or at 0 with no speculation."""
     table = Table.constant(length, settings.table.max_batch_size if settings.table else 1)
     if not length:
-        return Settings(table=table, form="off")
+        return Settings(table=table, form="off", port=settings.port)
     speculative = {**settings.speculative, LENGTH_KEY: length}
-    return Settings(speculative, table, form="fixed", graph_batch_size=settings.graph_batch_size)
+    return replace(settings, speculative=speculative, table=table, form="fixed", reach=None, banned=[])
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,7 @@ class Bundle:
         adaptation: Adaptation | None,
         table: Table | None = None,
         live: Live | None = None,
+        port: int | None = None,
     ) -> Bundle:
         """With no `table`, what is served follows the profile and its verdict.
 
@@ -75,7 +76,7 @@ class Bundle:
         if not profile:
             if not table:
                 raise InputError("a profile or a table is needed")
-            return cls(table, Settings(dict(speculative), table, reach={}), SidecarSettings())
+            return cls(table, Settings(dict(speculative), table, reach={}, port=port), SidecarSettings())
 
         costs = Costs.of(profile)
         verdict = None if table else profile.verdict
@@ -87,6 +88,7 @@ class Bundle:
             reach=plausible_reach(costs, profile.acceptance),
             banned=banned_lengths(profile),
             graph_batch_size=profile.graph_batch_size,
+            port=port,
         )
         if verdict and verdict.outcome in ("Fixed", "NoSpeculation"):
             length = verdict.fixed_length if verdict.outcome == "Fixed" else 0

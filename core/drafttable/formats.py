@@ -45,6 +45,8 @@ class Settings:
     """Lengths never to use, because switching to or from them is unsafe."""
     graph_batch_size: int | None = None
     """Raise vLLM's graph limit to cover this many requests, unless the server sets its own."""
+    port: int | None = None
+    """Where the server listens, if its arguments do not say."""
     tuning: bool = False
     """The server is ours: cut it off from other replicas, and stop it if these settings cannot apply."""
 

@@ -42,6 +42,7 @@ class Request(Stored):
     allow_length_zero: bool = False
     """On hybrid and Mamba models too."""
     deadline_seconds: float | None = Field(default=None, gt=0)
+    port: int | None = None
     gpus: int = Field(default=1, ge=0)
     """For the estimate of GPU-minutes, until the engine has said."""
 

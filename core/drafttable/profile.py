@@ -139,6 +139,20 @@ class Profile(Stored):
         """Where a table for this engine ends. It may lie past the last measured batch size."""
         return max(self.batch_sizes[-1], self.engine.max_batch_size if self.engine else 0)
 
+    def graph_cost(self) -> str | None:
+        """What the serving configuration's graphs cost, against the plainest other boot there was."""
+        boots = {boot.purpose: boot for boot in self.boots or []}
+        if not (table := boots.get("Table")):
+            return None
+        if table.graph_seconds is None:
+            return f"no graphs were captured; a boot took {table.seconds:.0f} s"
+        text = f"{table.graph_seconds:.0f} s of a {table.seconds:.0f} s boot, and {table.graph_gib} GiB"
+        fixed = boots.get("Fixed")
+        if fixed and fixed.kv_cache_tokens and table.kv_cache_tokens:
+            share = table.kv_cache_tokens / fixed.kv_cache_tokens - 1
+            text += f"; the KV cache holds {table.kv_cache_tokens:,} tokens, {share:+.1%} against a fixed length"
+        return text
+
     @property
     def id(self) -> str:
         return digest([self.batch_sizes, self.step_ms, self.acceptance])

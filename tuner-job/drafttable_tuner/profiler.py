@@ -38,7 +38,9 @@ class Profiler:
         self._boots: list[BootCost] = []
 
     async def run(self) -> Profile:
-        settings = Settings(self._request.speculative, graph_batch_size=self._request.max_batch_size)
+        settings = Settings(
+            self._request.speculative, graph_batch_size=self._request.max_batch_size, port=self._request.port
+        )
         while True:
             self._tracker.begin("Booting")
             try:

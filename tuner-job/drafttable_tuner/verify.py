@@ -50,7 +50,7 @@ async def verify(
     launcher: Launcher, request: Request, profile: Profile, workload: Workload, tracker: Tracker
 ) -> Profile:
     """The profile with its verdict. With verification off, the serving configuration is still booted."""
-    bundle = Bundle.build(profile=profile, speculative=request.speculative, adaptation=Adaptation())
+    bundle = Bundle.build(profile=profile, speculative=request.speculative, adaptation=Adaptation(), port=request.port)
     loads = concurrencies(bundle.table, profile.batch_sizes[-1], request.load_range)
     fixed_length = best_fixed_length(profile, loads[0], loads[-1])
     options: dict[Option, Settings] = {"Table": bundle.plugin}

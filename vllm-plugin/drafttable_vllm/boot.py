@@ -34,7 +34,7 @@ class Booter:
         self._settings = settings
         self._run_dir = run_dir
         self._version = version
-        self._address: Address | None = None
+        self._address = Address("", settings.port) if settings.port else None
         self._applying = False
         self._speculative: dict[str, Any] = {}
         self._own_table: Table | None = None
@@ -46,7 +46,9 @@ class Booter:
         with contextlib.suppress(Exception):  # Not every entry point is a server.
             keys = getattr(args, "api_key", None) if self._settings.tuning else None
             key = keys[0] if isinstance(keys, list) and keys else keys or None
-            self._address = Address(args.host or "", int(args.port), bool(args.ssl_certfile), key)
+            self._address = Address(
+                args.host or "", self._settings.port or int(args.port), bool(args.ssl_certfile), key
+            )
         return original(cls, args)
 
     def create_engine_config(self, original: Callable[..., Any], args: Any, *rest: Any, **named: Any) -> Any:

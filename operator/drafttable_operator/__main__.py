@@ -1,0 +1,73 @@
+"""The operator's process: `python3 -m drafttable_operator`."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import kopf
+
+from drafttable.errors import InputError
+from drafttable.logs import configure_logging
+from drafttable_operator.runtime import handlers, sidecars, web
+from drafttable_operator.runtime.admission import Admission
+from drafttable_operator.runtime.audit import Audit
+from drafttable_operator.runtime.certificate import Certificate
+from drafttable_operator.runtime.context import Context
+from drafttable_operator.runtime.kube import Kube
+from drafttable_operator.runtime.settings import VARIABLE, Settings
+from drafttable_operator.runtime.store import Store
+from drafttable_operator.runtime.workers import Workers
+
+
+async def run(settings: Settings, folder: Path) -> None:
+    store = Store(wake=lambda who: workers.wake(who))
+    async with sidecars.session() as http:
+        context = Context(settings, Kube(), store, Admission(store), http)
+        workers: Workers = Workers(context)
+        audit = Audit(context.kube, store, context.namespaces)
+        certificate = Certificate(context.kube, settings, folder)
+        watching = asyncio.Event()
+        chores = [asyncio.create_task(audit.run(settings.audit_seconds)), asyncio.create_task(certificate.run())]
+
+        def live() -> str | None:
+            return next((f"a task ended: {each!r}" for each in chores if each.done()), audit.fault)
+
+        def ready() -> str | None:
+            return None if watching.is_set() and workers.caught_up else "starting"
+
+        runner = await web.serve(settings.http_port, workers.statuses, live, ready)
+        await audit.synced.wait()
+        await certificate.ready.wait()
+        workers.start()
+        await kopf.operator(
+            registry=handlers.registry(context),
+            settings=handlers.settings(context, certificate.path),
+            standalone=True,
+            identity=settings.name,  # type: ignore[arg-type]  # kopf's own needs a passwd entry.
+            clusterwide=not settings.watch_namespaces,
+            namespaces=settings.watch_namespaces,
+            ready_flag=watching,
+        )
+        await runner.cleanup()
+
+
+def main() -> None:
+    try:
+        settings = Settings.from_json(os.environ.get(VARIABLE, ""), VARIABLE)
+    except InputError as error:
+        sys.exit(str(error))
+    configure_logging(settings.log_level)
+    if settings.log_level != "DEBUG":
+        for noisy in ("kopf", "aiohttp"):  # They log every event and every request.
+            logging.getLogger(noisy).setLevel(logging.WARNING)
+    with tempfile.TemporaryDirectory() as folder:
+        asyncio.run(run(settings, Path(folder)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,281 @@
+"""What a user writes. Field descriptions become `kubectl explain`; rules are checked at `kubectl apply`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field, WithJsonSchema, model_validator
+
+from drafttable.formats import TABLE_KEY
+from drafttable.joblog import DEFAULT_MAX_BATCH_SIZE, LoadRange
+from drafttable.model import Model, TableField
+from drafttable.policy import Adaptation
+from drafttable.profile import MAX_BATCH_SIZE, MAX_LENGTH, BatchSize, Sampling
+from drafttable.replica import MAX_RANGES
+from drafttable_operator import naming
+
+Kind = Literal["Deployment", "StatefulSet", "LeaderWorkerSet", "DisaggregatedSet"]
+Mode = Literal["Recommend", "Static", "Adaptive"]
+
+API_VERSIONS: dict[Kind, str] = {
+    "Deployment": "apps/v1",
+    "StatefulSet": "apps/v1",
+    "LeaderWorkerSet": "leaderworkerset.x-k8s.io/v1",
+    "DisaggregatedSet": "disaggregatedset.x-k8s.io/v1",
+}
+
+Name = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
+LabelValue = Annotated[str, Field(max_length=63, pattern=r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$")]
+
+
+def rules(*pairs: tuple[str, str]) -> dict[str, Any]:
+    return {"x-kubernetes-validations": [{"rule": rule, "message": message} for rule, message in pairs]}
+
+
+RANGES_SCHEMA = {
+    "type": "array",
+    "minItems": 1,
+    "maxItems": MAX_RANGES,
+    "items": {
+        "type": "array",
+        "minItems": 3,
+        "maxItems": 3,
+        "items": {"type": "integer", "minimum": 0, "maximum": MAX_BATCH_SIZE},
+    },
+}
+TABLE_RULES = rules(
+    ("self.exists(r, r[0] == 1)", "one range must start at batch size 1"),
+    ("self.all(r, size(r) != 3 || 1 <= r[0] && r[0] <= r[1])", "a range needs 1 <= first <= last"),
+    (f"self.all(r, size(r) != 3 || r[2] <= {MAX_LENGTH})", f"a length must be at most {MAX_LENGTH}"),
+    (
+        "self.all(a, size(a) != 3 || a[0] > a[1] || self.exists_one(b, size(b) == 3 && a[0] <= b[1] && b[0] <= a[1]))",
+        "ranges must not overlap",
+    ),
+)
+
+
+class Strict(Model):
+    model_config = ConfigDict(extra="forbid")
+
+
+class TargetRef(Strict):
+    """The workload that runs vLLM, in the same namespace."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            ("!has(self.role) || self.kind == 'DisaggregatedSet'", "role is only for a DisaggregatedSet"),
+            *(
+                (
+                    f"self.kind != '{kind}' || !has(self.apiVersion) || self.apiVersion.startsWith('{group}/')",
+                    f"apiVersion of a {kind} must be in the group {group}",
+                )
+                for kind, group in ((kind, version.split("/")[0]) for kind, version in API_VERSIONS.items())
+            ),
+        )
+    )
+
+    api_version: str | None = Field(
+        default=None,
+        max_length=128,
+        pattern=r"^[a-z0-9.-]+/v[0-9a-z]+$",
+        description="Default: the stable version of the kind.",
+    )
+    kind: Kind = Field(default="Deployment", description="The workload's kind.")
+    name: Name = Field(description="The workload's name.")
+    role: Name | None = Field(default=None, description="The role of a DisaggregatedSet. Default: decode.")
+
+
+class Speculative(Model):
+    """vLLM's own speculative config, merged over the server's. Any of its keys may be used."""
+
+    model_config = ConfigDict(
+        extra="allow",
+        alias_generator=None,
+        json_schema_extra=rules((f"!has(self.{TABLE_KEY})", f"put {TABLE_KEY} in spec.table instead")),
+    )
+
+    method: str | None = Field(default=None, description="The drafter's kind, such as eagle3, mtp or ngram.")
+    model: str | None = Field(default=None, description="The drafter's weights, where it has any.")
+    num_speculative_tokens: int | None = Field(
+        default=None, ge=1, le=MAX_LENGTH, description="The longest length to consider."
+    )
+    num_speculative_tokens_per_batch_size: list[list[int]] | None = Field(
+        default=None, description="Not allowed here. Use spec.table."
+    )
+
+    @model_validator(mode="after")
+    def _has_no_table(self) -> Speculative:
+        if self.num_speculative_tokens_per_batch_size is not None:
+            raise ValueError(f"put {TABLE_KEY} in spec.table instead")
+        return self
+
+
+class KeyRef(Strict):
+    """One key of a ConfigMap in the same namespace."""
+
+    name: Name = Field(description="The ConfigMap's name.")
+    key: str = Field(max_length=253, pattern=r"^[-._a-zA-Z0-9]+$", description="The key in it.")
+
+
+class ClaimRef(Strict):
+    """A file on a PersistentVolumeClaim, which the Job mounts read-only."""
+
+    model_config = ConfigDict(json_schema_extra=rules(("!('..' in self.path.split('/'))", "path must not contain ..")))
+
+    claim_name: Name = Field(description="The claim's name.")
+    path: str = Field(min_length=1, max_length=1024, description="The file's path on the volume.")
+
+
+class Prompts(Strict):
+    """A sample of your traffic, for the tuner. Default: a small built-in set, with a warning."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                "has(self.configMapKeyRef) != has(self.persistentVolumeClaim)",
+                "set exactly one of configMapKeyRef and persistentVolumeClaim",
+            )
+        )
+    )
+
+    config_map_key_ref: KeyRef | None = Field(default=None, description="A file in a ConfigMap, up to 1 MiB.")
+    persistent_volume_claim: ClaimRef | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Prompts:
+        if bool(self.config_map_key_ref) == bool(self.persistent_volume_claim):
+            raise ValueError("set exactly one of configMapKeyRef and persistentVolumeClaim")
+        return self
+
+
+class ImageEnv(Strict):
+    """Variables that the image or a Secret in envFrom sets. Admission cannot see them, and would replace them."""
+
+    python_path: str | None = Field(default=None, alias="PYTHONPATH", description="Kept ahead of the plugin's folder.")
+    vllm_plugins: str | None = Field(default=None, alias="VLLM_PLUGINS", description="Extended with the plugin.")
+
+
+class Server(Strict):
+    """Facts about the model server, for where the operator cannot find them out."""
+
+    container: Name | None = Field(default=None, description="The container that runs vLLM.")
+    port: int | None = Field(default=None, ge=1, le=65535, description="vLLM's own HTTP port, behind any proxy.")
+    entrypoint: Literal["VllmServe", "ApiServer", "None"] = Field(
+        default="VllmServe",
+        description="What the image's entrypoint does, if the container has no command: run `vllm serve`, run "
+        "vLLM's api_server module, or nothing but run the container's args.",
+    )
+    image_env: ImageEnv = ImageEnv()
+
+
+class Tuning(Strict):
+    """The Job that measures the profile."""
+
+    policy: Literal["OnChange", "Once", "Never"] = Field(
+        default="OnChange",
+        description="OnChange tunes again when the server or these settings change. Once tunes until there is a "
+        "profile. Never runs no Job: in Adaptive mode the replicas learn from live traffic.",
+    )
+    deadline_seconds: int = Field(default=7200, ge=30, le=86400, description="How long the Job may hold GPUs.")
+    sampling: Sampling = Sampling()
+    max_batch_size: BatchSize = Field(default=DEFAULT_MAX_BATCH_SIZE, description="Measure no larger batch.")
+    verify: bool = Field(
+        default=True,
+        description="Measure the table against a fixed length and no speculation, and apply the winner. "
+        "It costs two more boots.",
+    )
+    load_range: Annotated[
+        LoadRange, Field(json_schema_extra=rules(("!has(self.max) || self.min <= self.max", "max is below min")))
+    ] = LoadRange()
+    allow_length_zero: bool = Field(
+        default=False, description="Consider length 0 on hybrid and Mamba models, where it may corrupt output."
+    )
+    labels: dict[str, LabelValue] = Field(
+        default_factory=dict, max_length=32, description="For the Job and its pod, as Kueue or a NetworkPolicy needs."
+    )
+    priority_class_name: Name | None = Field(default=None, description="Default: none, whatever the target has.")
+    node_selector: dict[str, LabelValue] | None = Field(default=None, description="Replaces the target's.")
+    tolerations: list[dict[str, Any]] | None = Field(default=None, description="Replaces the target's.")
+    affinity: dict[str, Any] | None = Field(default=None, description="Default: the target's node affinity.")
+
+
+class Spec(Strict):
+    """What to tune, and what to do with the result."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                "!has(self.table) || !has(self.speculative) || !has(self.speculative.num_speculative_tokens) || "
+                "self.table.all(r, size(r) != 3 || r[2] <= self.speculative.num_speculative_tokens)",
+                "table has a length above speculative.num_speculative_tokens",
+            ),
+            (
+                "self.mode == 'Adaptive' || self.tuning.policy != 'Never' || has(self.table) || has(self.profileRef)",
+                "with tuning.policy Never, this mode needs a table or a profileRef",
+            ),
+        )
+    )
+
+    target_ref: TargetRef
+    speculative: Speculative | None = None
+    prompts: Prompts | None = None
+    mode: Mode = Field(
+        default="Adaptive",
+        description="Recommend only measures. Static also applies the table. Adaptive also corrects it.",
+    )
+    rollout: Literal["Manual", "Automatic"] = Field(
+        default="Manual", description="Who restarts the pods that need it. Automatic evicts them one at a time."
+    )
+    tuning: Tuning = Tuning()
+    adaptation: Adaptation = Adaptation()
+    table: Annotated[TableField, WithJsonSchema(RANGES_SCHEMA | TABLE_RULES)] | None = Field(
+        default=None, description="The table to start with until there is a profile: [first, last, length] ranges."
+    )
+    profile_ref: KeyRef | None = Field(default=None, description="A profile measured elsewhere. No Job runs.")
+    server: Server = Server()
+    suspend: bool = Field(
+        default=False,
+        description="Stop tuning, restarting and injecting. Running replicas hold their starting table.",
+    )
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        return self.speculative.to_data() if self.speculative else {}
+
+
+class Metadata(Model):
+    name: Name = Field(max_length=63)
+    namespace: str = "default"
+    uid: str = ""
+    generation: int = 1
+    creation_timestamp: str | None = None
+    annotations: dict[str, str] = Field(default_factory=dict)
+
+
+class DraftTable(Model):
+    metadata: Metadata
+    spec: Spec
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def retune_token(self) -> str:
+        return self.metadata.annotations.get(naming.RETUNE_ANNOTATION, "")
+
+    def owned(self, name: str, labels: dict[str, str] | None = None) -> dict[str, Any]:
+        """Metadata for an object that goes when this one does."""
+        metadata: dict[str, Any] = {
+            "name": name,
+            "namespace": self.namespace,
+            "labels": {**(labels or {}), naming.OWNER_LABEL: self.name},
+        }
+        if self.metadata.uid:
+            owner = {"apiVersion": naming.API_VERSION, "kind": naming.KIND, "name": self.name, "uid": self.metadata.uid}
+            metadata["ownerReferences"] = [owner | {"controller": True}]
+        return metadata

@@ -1,0 +1,121 @@
+"""What the operator reports."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import Field, WithJsonSchema
+
+from drafttable.gain import Gain
+from drafttable.model import Model, TableField
+from drafttable.verdict import Outcome
+from drafttable_operator.api.spec import RANGES_SCHEMA
+
+Ranges = Annotated[TableField, WithJsonSchema({"type": "array", "items": RANGES_SCHEMA["items"]})]
+State = Literal["Applied", "Starting", "NeedsRestart", "MissedByWebhook", "Unreachable", "Inactive"]
+
+
+class Condition(Model):
+    type: Literal["Ready", "Tuned", "Applied", "Degraded"] = Field(description="What the condition is about.")
+    status: Literal["True", "False"] = Field(description="Whether it holds.")
+    reason: str = Field(description="Why, in one word.")
+    message: str = Field(description="Why, and what to do next.")
+    last_transition_time: str = Field(description="When the status last changed.")
+    observed_generation: int = Field(description="The generation of the spec that this is about.")
+
+
+class Replica(Model):
+    name: str = Field(description="The pod's name.")
+    state: State = Field(description="Whether it serves with the table, and if not, why.")
+    message: str | None = Field(default=None, description="The details.")
+    table: Ranges | None = Field(default=None, description="The table that its engine is using.")
+    acceptance: list[float] | None = Field(default=None, description="Its estimate, by position.")
+    corrections: int | None = Field(default=None, description="How often it has changed its table.")
+
+
+class Counts(Model):
+    """How many replicas are in each state."""
+
+    total: int = Field(default=0, description="All the target's replicas.")
+    applied: int = Field(default=0, description="Serving with the table.")
+    starting: int = Field(default=0, description="Not serving yet, or about to get a new table.")
+    needs_restart: int = Field(default=0, description="Started before this configuration.")
+    missed_by_webhook: int = Field(default=0, description="Started after it, but without it.")
+    unreachable: int = Field(default=0, description="Their sidecar does not answer the operator.")
+    inactive: int = Field(default=0, description="The plugin cannot work in them; they serve as configured.")
+
+
+class Correction(Model):
+    time: str = Field(description="When it happened.")
+    replica: str = Field(description="The pod's name.")
+    table: Ranges = Field(description="The table after it.")
+    reason: str = Field(description="What was observed, and the expected gain.")
+
+
+class TuningStatus(Model):
+    """The current or last tuning Job."""
+
+    job: str | None = Field(default=None, description="The Job's name.")
+    phase: str = Field(description="What it is doing.")
+    percent: int | None = Field(default=None, description="How far it has got.")
+    attempt: int | None = Field(default=None, description="Which try this is, from 1.")
+    gpu_minutes_spent: float | None = Field(default=None, description="So far.")
+    gpu_minutes_expected: float | None = Field(default=None, description="In all.")
+
+
+class Ratio(Model):
+    concurrency: int = Field(description="Open requests.")
+    table_to_fixed: float = Field(description="The table's throughput over the fixed length's.")
+    table_to_no_speculation: float = Field(description="The table's throughput over that with no speculation.")
+
+
+class VerdictStatus(Model):
+    """Whether a table is the right tool, as measured under load."""
+
+    outcome: Outcome = Field(description="The option with the smallest worst-case loss. It is what gets applied.")
+    message: str = Field(description="Why.")
+    fixed_length: int = Field(description="The plain length that the table was compared with.")
+    ratios: list[Ratio] = Field(description="The measurements.")
+
+
+class ProfileStatus(Model):
+    """What the table was made from."""
+
+    source: Literal["Job", "ProfileRef"] = Field(description="Where the profile came from.")
+    stale: bool = Field(description="Whether the server has changed since it was measured.")
+    measured_at: str | None = Field(default=None, description="When it was measured.")
+    engine: str | None = Field(default=None, description="The model, device and vLLM it was measured on.")
+    acceptance: list[float] = Field(description="The chance that all guesses up to each position are accepted.")
+    graph_cost: str | None = Field(default=None, description="What the table's graphs cost in boot time and KV cache.")
+
+
+class Columns(Model):
+    """The texts that `kubectl get` shows."""
+
+    target: str = Field(description="The workload.")
+    table: str | None = Field(default=None, description="The live table, as first-last:length.")
+    gain: str | None = Field(default=None, description="The gain, with its baseline.")
+    applied: str | None = Field(default=None, description="Applied replicas, of all.")
+
+
+class Status(Model):
+    """What the operator has observed."""
+
+    observed_generation: int = Field(description="The generation of the spec that this is about.")
+    conditions: list[Condition] = Field(
+        description="Ready, Tuned, Applied and Degraded.",
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    columns: Columns
+    config_map: str | None = Field(default=None, description="The ConfigMap that holds the table and the profile.")
+    table: Ranges | None = Field(default=None, description="The tuned table, or the starting one.")
+    live_table: Ranges | None = Field(default=None, description="The table as the replicas have corrected it.")
+    gain: Gain | None = None
+    verdict: VerdictStatus | None = None
+    profile: ProfileStatus | None = None
+    tuning: TuningStatus | None = None
+    replica_counts: Counts | None = None
+    replicas: list[Replica] | None = Field(default=None, description="Up to 32 replicas, those in trouble first.")
+    corrections: list[Correction] | None = Field(default=None, description="The latest changes of a live table.")
+    warnings: list[str] | None = Field(default=None, description="What works, but you should know.")
+    upgrade: str | None = Field(default=None, description="What a newer vLLM would gain.")

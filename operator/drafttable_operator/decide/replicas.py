@@ -1,0 +1,137 @@
+"""Each replica's state, and the command that would fix it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from drafttable.bundle import Bundle
+from drafttable.replica import SIDECAR_PORT, ReplicaReport
+from drafttable_operator.api.spec import DraftTable
+from drafttable_operator.api.status import Counts, State
+from drafttable_operator.decide.finding import Finding
+from drafttable_operator.pods import Pod
+from drafttable_operator.record import Record
+from drafttable_operator.workload import Workload
+
+SETTLING_S = 30
+"""A pod that has just turned ready gets this long to report, before silence counts against it."""
+WEBHOOK_LAG_S = 2
+"""Creation times have whole seconds, and come from another clock."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    pod: Pod
+    state: State
+    message: str = ""
+    report: ReplicaReport | None = None
+
+    @property
+    def wants_restart(self) -> bool:
+        return self.state in ("NeedsRestart", "MissedByWebhook")
+
+
+def classify(
+    resource: DraftTable,
+    bundle: Bundle | None,
+    record: Record,
+    pods: Sequence[Pod],
+    reports: Mapping[str, ReplicaReport],
+    now: float,
+) -> list[Standing]:
+    """One for each replica. A multi-node replica is known by its leader."""
+    live = [pod for pod in pods if pod.is_live]
+    bare_groups = {pod.group for pod in live if pod.group and pod.injected_by != resource.name}
+
+    def standing(pod: Pod) -> tuple[State, str]:
+        if pod.injected_by != resource.name or pod.group in bare_groups:
+            since = record.injecting_since
+            if since and record.proven and not record.halt and pod.created_at > since + WEBHOOK_LAG_S:
+                return "MissedByWebhook", "it was created while the webhook did not answer"
+            return "NeedsRestart", "it was created without the plugin"
+        settled = pod.ready and now > pod.ready_since + SETTLING_S
+        if not (report := reports.get(pod.name)):
+            return ("Unreachable", "its sidecar does not answer") if settled else ("Starting", "the pod is starting")
+        return _as_reported(report, bundle, settled)
+
+    leaders = sorted((pod for pod in live if not pod.is_worker), key=lambda pod: pod.name)
+    return [Standing(pod, *standing(pod), reports.get(pod.name)) for pod in leaders]
+
+
+def _as_reported(report: ReplicaReport, bundle: Bundle | None, settled: bool) -> tuple[State, str]:
+    if report.boot_id is None and report.state == "Starting" and settled:
+        return "Inactive", (
+            "vLLM serves, but has not loaded the plugin. Its command must keep PYTHONPATH, and a VLLM_PLUGINS from "
+            "the image or a Secret must be declared in spec.server.imageEnv. If so, restart the pod"
+        )
+    if bundle and report.boot_id not in (None, bundle.plugin.boot_id):
+        return "NeedsRestart", "vLLM was started with other speculative settings"
+    if bundle and report.state == "Applied" and report.bundle_id != bundle.id:
+        return "Starting", "the new table is on its way to the pod"
+    return report.state, report.message
+
+
+def count(standings: Sequence[Standing]) -> Counts:
+    states = Counter(each.state[0].lower() + each.state[1:] for each in standings)
+    return Counts.model_validate({"total": len(standings), **states})
+
+
+def summarize(resource: DraftTable, workload: Workload, standings: Sequence[Standing], record: Record) -> Finding:
+    """The Applied condition. Its reason is "Applied" when it holds."""
+    total = len(standings)
+
+    def having(*states: State) -> list[Standing]:
+        return [each for each in standings if each.state in states]
+
+    if found := having("Inactive"):
+        first = found[0]
+        reason = first.report.reason if first.report and first.report.reason else "PluginNotLoaded"
+        return Finding(reason, f"pod {first.pod.name} serves as it was configured: {first.message}", True)
+    if found := having("Unreachable"):
+        return Finding(
+            "Unreachable",
+            f"{len(found)} of {total} sidecars do not answer, such as that of pod {found[0].pod.name}. If a "
+            f"NetworkPolicy blocks port {SIDECAR_PORT}: helm upgrade --reuse-values --set networkPolicy.enabled=true. "
+            f"Else see: kubectl -n {resource.namespace} logs {found[0].pod.name} -c drafttable",
+            True,
+        )
+    if found := having("NeedsRestart", "MissedByWebhook"):
+        missed = len(having("MissedByWebhook"))
+        need = f"{len(found)} of {total} replicas need a restart"
+        need += f" ({missed} created while the webhook did not answer)" if missed else ""
+        reason = "MissedByWebhook" if missed == len(found) else "NeedsRestart"
+        command = restart_command(workload, found if record.proven else found[:1], total if record.proven else 0)
+        if not record.proven:
+            if any(each.pod.config == record.config for each in standings):
+                return Finding("CanaryStarting", f"{need}, once the first has come up on this untested configuration")
+            need += ". Nothing has booted this configuration yet, so one goes first"
+        return Finding(reason, f"{need}: {command}")
+    if found := having("Starting"):
+        return Finding("Starting", f"{len(found)} of {total} replicas are starting: {found[0].message}")
+    if total < workload.replicas:
+        return Finding("Starting", f"{total} of {workload.replicas} replicas exist")
+    return Finding("Applied", f"all {total} replicas follow the DraftTable" if total else "the target has no pods")
+
+
+def restart_command(workload: Workload, found: Sequence[Standing], total: int) -> str:
+    target = workload.target
+    if len(found) == total and target.kind in ("Deployment", "StatefulSet"):
+        return f"kubectl -n {target.namespace} rollout restart {target}"
+    return f"kubectl -n {target.namespace} delete pod {found[0].pod.name}" + (" (and so on)" if found[1:] else "")
+
+
+def idle(resource: DraftTable, workload: Workload, standings: Sequence[Standing]) -> Finding:
+    """The Applied condition while new pods get nothing from us."""
+    spec = resource.spec
+    if spec.suspend:
+        finding = Finding("Suspended", "spec.suspend is set, so new pods are left as they are")
+    elif spec.mode == "Recommend":
+        finding = Finding("RecommendOnly", "the table is in the ConfigMap. Set spec.mode to Adaptive to apply it")
+    else:
+        finding = Finding("NoTable", "there is no table to apply yet")
+    if still := [each for each in standings if each.pod.injected_by == resource.name]:
+        command = restart_command(workload, still, len(standings))
+        return finding._replace(message=f"{finding.message}. {len(still)} replicas keep their table until: {command}")
+    return finding

@@ -1,0 +1,42 @@
+"""Which pod to evict next under `rollout: Automatic`. Each frees the GPUs that its replacement needs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from drafttable_operator.decide.finding import Finding
+from drafttable_operator.decide.replicas import Standing, restart_command
+from drafttable_operator.pods import Pod
+from drafttable_operator.record import Record
+from drafttable_operator.workload import Workload
+
+MISSED_PAUSE_S = 300
+"""If the webhook missed a pod just now, it may well miss the replacement, and evictions would never end."""
+
+
+def is_whole(workload: Workload, pods: Sequence[Pod]) -> bool:
+    """Whether every replica is there and ready, and none is on its way out."""
+    present = [pod for pod in pods if pod.phase not in ("Succeeded", "Failed")]
+    complete = len(present) >= workload.replicas * workload.pods_per_replica
+    return complete and not workload.rolling and all(pod.ready and not pod.leaving for pod in present)
+
+
+def next_eviction(
+    workload: Workload, standings: Sequence[Standing], pods: Sequence[Pod], record: Record, now: float
+) -> tuple[Pod | None, Finding | None]:
+    """The pod to evict now, if any, and what to say instead of asking the user to restart pods."""
+    if record.halt:
+        # A pod that our own container keeps from starting serves nothing, and would wait for ever.
+        return next((pod for pod in pods if pod.is_live and pod.ours_stuck and not pod.ready), None), None
+    due = [each for each in standings if each.wants_restart]
+    if not due or any(each.state == "Inactive" for each in standings):
+        return None, None
+    left = f"{len(due)} of {len(standings)} replicas need a restart"
+    if not is_whole(workload, pods) or any(each.state in ("Starting", "Unreachable") for each in standings):
+        return None, Finding("RollingOut", f"{left}; the next goes when all the others are ready")
+    if len(standings) < 2:
+        command = restart_command(workload, due, 1)
+        return None, Finding("NeedsRestart", f"the only ready replica is never evicted. Scale up, or: {command}")
+    if any(each.state == "MissedByWebhook" and now < each.pod.created_at + MISSED_PAUSE_S for each in due):
+        return None, Finding("MissedByWebhook", f"{left}. The webhook has just missed a pod, so evictions pause")
+    return due[0].pod, Finding("RollingOut", f"{left}; evicting pod {due[0].pod.name}")

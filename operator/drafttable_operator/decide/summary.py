@@ -1,0 +1,216 @@
+"""Everything observed and decided in one pass, as one status and the events for what is new in it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from drafttable.bundle import Bundle
+from drafttable.gain import Gain
+from drafttable.profile import Profile
+from drafttable.upgrade import upgrade_advice
+from drafttable.verdict import Verdict
+from drafttable_operator import naming
+from drafttable_operator.api import status as api
+from drafttable_operator.api.spec import DraftTable
+from drafttable_operator.decide.finding import Finding
+from drafttable_operator.decide.replicas import Standing, count
+from drafttable_operator.objects import Object, dig, timestamp
+from drafttable_operator.workload import Target, Workload
+
+MOST_REPLICAS = 32
+MOST_CORRECTIONS = 10
+ACCEPTANCE_STEP = 0.05
+"""A replica's acceptance is rewritten only when it has moved this far, or the status would never rest."""
+
+HOLDS = {"Tuned": ("Tuned", "ProfileRef", "TableGiven", "LearningLive"), "Applied": ("Applied",)}
+"""The reasons with which each condition is true."""
+
+
+@dataclass
+class Facts:
+    """Filled in step by step, so that a pass which stops early still says what it knows."""
+
+    tuned: Finding
+    applied: Finding = field(default=Finding("NoTable", "there is no table to apply yet"))
+    faults: list[Finding] = field(default_factory=list)
+    bundle: Bundle | None = None
+    gain: Gain | None = None
+    verdict: Verdict | None = None
+    stale: bool = False
+    tuning: api.TuningStatus | None = None
+    standings: Sequence[Standing] | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def summarize(resource: DraftTable, facts: Facts, previous: api.Status | None, now: float) -> api.Status:
+    bundle, standings = facts.bundle, facts.standings
+    profile = bundle.profile if bundle else None
+    table = bundle.table if bundle else None
+    live = bundle.live.table if bundle and bundle.live and bundle.sidecar.adaptation else None
+    counts = count(standings) if standings is not None else None
+    verdict = facts.verdict or (profile and profile.verdict)
+    return api.Status(
+        observed_generation=resource.metadata.generation,
+        conditions=conditions(resource.metadata.generation, _findings(resource, facts), previous, now),
+        columns=api.Columns(
+            target=str(Target.of(resource)),
+            table=str(live or table) if live or table else None,
+            gain=facts.gain and f"{facts.gain.percent:+.0f}% vs {facts.gain.baseline} ({facts.gain.basis.lower()})",
+            applied=counts and f"{counts.applied}/{counts.total}",
+        ),
+        config_map=naming.config_map(resource.name) if bundle else None,
+        table=table,
+        live_table=live,
+        gain=facts.gain,
+        verdict=_verdict(verdict) if verdict else None,
+        profile=_profile(resource, profile, facts.stale) if profile else None,
+        tuning=facts.tuning,
+        replica_counts=counts,
+        replicas=_replicas(standings or [], previous) or None,
+        corrections=_corrections(standings or [], previous) or None,
+        warnings=[text[:500] for text in dict.fromkeys([*(profile.notes if profile else []), *facts.warnings])][:16]
+        or None,
+        upgrade=upgrade_advice(profile.engine, table) if profile and profile.engine and table else None,
+    )
+
+
+def invalid(obj: Object, why: Finding, previous: api.Status | None, now: float) -> api.Status:
+    """For a spec that got past the API server's checks, but cannot be read."""
+    generation = obj["metadata"]["generation"]
+    findings = {kind: (kind == "Degraded", why) for kind in ("Ready", "Tuned", "Applied", "Degraded")}
+    return api.Status(
+        observed_generation=generation,
+        conditions=conditions(generation, findings, previous, now),
+        columns=api.Columns(target=str(dig(obj, "spec", "targetRef", "name"))),
+    )
+
+
+def origin(resource: DraftTable, workload: Workload, bundle: Bundle | None, stale: bool) -> Finding:
+    """The Tuned condition while no Job is due."""
+    if bundle and bundle.profile:
+        verdict = bundle.profile.verdict
+        message = f"the table is {bundle.table}" + (f". {verdict.message}" if verdict else "")
+        if stale:
+            retune = f"kubectl -n {resource.namespace} drafttable retune {resource.name}"
+            message += f". The server has changed since it was measured. To measure again: {retune}"
+        return Finding("Tuned", message)
+    why = "a replica spans several pods" if workload.pods_per_replica > 1 else "spec.tuning.policy rules it out"
+    if not bundle:
+        return Finding("NoProfile", f"no Job runs, as {why}. Set spec.mode to Adaptive, or give a table", True)
+    if bundle.sidecar.adaptation:
+        return Finding("LearningLive", f"no Job runs, as {why}. The replicas learn from live traffic")
+    return Finding("TableGiven", f"no Job runs, as {why}. The table is the one in the spec")
+
+
+def _findings(resource: DraftTable, facts: Facts) -> dict[str, tuple[bool, Finding]]:
+    tuned, applied = facts.tuned.reason in HOLDS["Tuned"], facts.applied.reason in HOLDS["Applied"]
+    fault = next((each for each in (*facts.faults, facts.tuned, facts.applied) if each.is_fault), None)
+    recommends = resource.spec.mode == "Recommend"
+    # Replicas that learn while the Job waits for GPUs are doing all that can be done.
+    covered = tuned or (applied and facts.tuned.reason == "WaitingForGPUs")
+    blocker = fault or (facts.tuned if not covered else None) or (None if applied or recommends else facts.applied)
+    if resource.spec.suspend:
+        blocker = facts.applied
+    return {
+        "Ready": (not blocker, blocker or Finding("Ready", (facts.tuned if recommends else facts.applied).message)),
+        "Tuned": (tuned, facts.tuned),
+        "Applied": (applied, facts.applied),
+        "Degraded": (bool(fault), fault or Finding("AsExpected", "nothing is wrong")),
+    }
+
+
+def conditions(
+    generation: int, findings: dict[str, tuple[bool, Finding]], previous: api.Status | None, now: float
+) -> list[api.Condition]:
+    before = {(each.type, each.status): each.last_transition_time for each in previous.conditions} if previous else {}
+    return [
+        api.Condition.model_validate(
+            {
+                "type": kind,
+                "status": str(holds),
+                "reason": finding.reason,
+                "message": finding.message[:2500],
+                "last_transition_time": before.get((kind, str(holds)), timestamp(now)),  # type: ignore[arg-type]
+                "observed_generation": generation,
+            }
+        )
+        for kind, (holds, finding) in findings.items()
+    ]
+
+
+def events(status: api.Status, previous: api.Status | None) -> Iterator[Finding]:
+    """What is news in `status`."""
+    before = {each.type: each.reason for each in previous.conditions} if previous else {}
+    fault = next(each for each in status.conditions if each.type == "Degraded")
+    told = {"NoTable", "AsExpected", "Starting"}
+    for each in status.conditions[1:]:
+        if each.reason != before.get(each.type) and each.reason not in told:
+            told.add(each.reason)
+            yield Finding(each.reason, each.message, each.reason == fault.reason)
+    for warning in status.warnings or []:
+        if warning not in ((previous and previous.warnings) or []):
+            yield Finding("Caution", warning, True)
+    for change in status.corrections or []:
+        if change not in ((previous and previous.corrections) or []):
+            yield Finding("Corrected", f"pod {change.replica} now uses {change.table}: {change.reason}")
+
+
+def _replicas(standings: Sequence[Standing], previous: api.Status | None) -> list[api.Replica]:
+    before = {each.name: each for each in (previous and previous.replicas) or []}
+
+    def replica(each: Standing) -> api.Replica:
+        learned: dict[str, Any] = {}
+        if report := each.report:
+            acceptance = report.acceptance and [round(rate, 2) for rate in report.acceptance]
+            old = before.get(each.pod.name)
+            if old and old.table == report.table and _is_near(old.acceptance, acceptance):
+                acceptance = old.acceptance
+            learned = {"table": report.table, "acceptance": acceptance, "corrections": report.corrections}
+        return api.Replica(name=each.pod.name, state=each.state, message=each.message or None, **learned)
+
+    return [replica(each) for each in sorted(standings, key=lambda each: each.state == "Applied")[:MOST_REPLICAS]]
+
+
+def _is_near(old: list[float] | None, new: list[float] | None) -> bool:
+    if not (old and new and len(old) == len(new)):
+        return False
+    return all(abs(a - b) < ACCEPTANCE_STEP for a, b in zip(old, new, strict=True))
+
+
+def _corrections(standings: Sequence[Standing], previous: api.Status | None) -> list[api.Correction]:
+    """They stay in the status after their pod has gone."""
+    reported = {
+        api.Correction(time=timestamp(change.at), replica=each.pod.name, table=change.table, reason=change.reason)
+        for each in standings
+        for change in (each.report.changes if each.report else [])
+    }
+    every = reported.union((previous and previous.corrections) or [])
+    return sorted(every, key=lambda each: (each.time, each.replica, each.reason))[-MOST_CORRECTIONS:]
+
+
+def _verdict(verdict: Verdict) -> api.VerdictStatus:
+    ratios = [
+        api.Ratio(
+            concurrency=load.concurrency,
+            table_to_fixed=round(load.mean("Table") / load.mean("Fixed"), 3),
+            table_to_no_speculation=round(load.mean("Table") / load.mean("NoSpeculation"), 3),
+        )
+        for load in verdict.loads
+    ]
+    return api.VerdictStatus(
+        outcome=verdict.outcome, message=verdict.message, fixed_length=verdict.fixed_length, ratios=ratios
+    )
+
+
+def _profile(resource: DraftTable, profile: Profile, stale: bool) -> api.ProfileStatus:
+    engine = profile.engine
+    return api.ProfileStatus(
+        source="ProfileRef" if resource.spec.profile_ref else "Job",
+        stale=stale,
+        measured_at=profile.measured_at and profile.measured_at[:40],
+        engine=engine and f"{engine.model} with {engine.method} on {engine.device}, vLLM {engine.vllm_version}"[:500],
+        acceptance=profile.acceptance,
+        graph_cost=profile.graph_cost(),
+    )

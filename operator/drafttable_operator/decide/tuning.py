@@ -1,0 +1,178 @@
+"""The tuning Job's life: when to start one, when to give way, and what became of it.
+
+Attempts are counted from the Jobs that exist. So deleting a failed Job is how a user asks for another try.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from drafttable.errors import InputError
+from drafttable.joblog import MARK, Failure, Progress, last_entry
+from drafttable.profile import Profile
+from drafttable_operator import naming
+from drafttable_operator.api.spec import DraftTable
+from drafttable_operator.api.status import TuningStatus
+from drafttable_operator.decide.finding import Finding
+from drafttable_operator.objects import Object, condition, dig, seconds, timestamp
+from drafttable_operator.pods import Pod
+from drafttable_operator.record import Tuned
+from drafttable_operator.workload import Workload
+
+BACKOFF_S = (300, 1800)
+"""The pauses before the second and third attempt. There is no fourth."""
+WORTH_RETRYING = ("BootFailed", "EngineCrashed", "EngineStalled", "Interrupted", "InvalidProfile", "JobFailed")
+"""Other failures would only happen again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    name: str
+    uid: str
+    owner: str
+    owner_uid: str | None
+    fingerprint: str
+    attempt: int
+    created_at: float
+    ended_at: float | None
+    failure: str | None
+    queued: bool
+    leaving: bool
+
+    @classmethod
+    def of(cls, job: Object) -> Job:
+        metadata = job["metadata"]
+        labels = metadata.get("labels") or {}
+        ends = [condition(job, kind) for kind in ("Failed", "Complete")]
+        failed, complete = (each if each.get("status") == "True" else {} for each in ends)
+        attempt = labels.get(naming.ATTEMPT_LABEL, "")
+        return cls(
+            name=metadata["name"],
+            uid=metadata["uid"],
+            owner=labels.get(naming.OWNER_LABEL, ""),
+            owner_uid=next((each["uid"] for each in metadata.get("ownerReferences") or []), None),
+            fingerprint=labels.get(naming.FINGERPRINT_LABEL, ""),
+            attempt=int(attempt) if attempt.isdecimal() else 1,
+            created_at=seconds(metadata["creationTimestamp"]),
+            ended_at=seconds((failed or complete).get("lastTransitionTime")) or None,
+            failure=failed.get("message", "") if failed else None,
+            queued=bool(dig(job, "spec", "suspend")),
+            leaving="deletionTimestamp" in metadata,
+        )
+
+
+@dataclass(frozen=True)
+class Run:
+    """A Job, with what its pod and its log say."""
+
+    job: Job
+    pod: Pod | None = None
+    progress: Progress | None = None
+    profile: Profile | None = None
+    failure: Failure | None = None
+    event: str | None = None
+    """The latest warning about a Job or pod that does not start."""
+
+    @classmethod
+    def of(cls, job: Job, pod: Pod | None, log: str, event: str | None = None) -> Run:
+        try:
+            entry = last_entry(log)
+        except InputError as error:
+            # While the Job runs, this is a line caught half written.
+            return cls(job, pod, failure=Failure(reason="JobFailed", message=str(error)) if job.ended_at else None)
+        if not job.ended_at:
+            return cls(job, pod, progress=entry.progress if entry else None, event=event)
+        if entry and entry.profile:
+            verdict = entry.profile.verdict
+            unsure = verdict and verdict.outcome == "Inconclusive"
+            failure = Failure(reason="Inconclusive", message=verdict.message) if verdict and unsure else None
+            return cls(job, pod, profile=entry.profile, failure=failure)
+        return cls(job, pod, failure=(entry and entry.failure) or _silent_failure(job, pod, log))
+
+    @property
+    def holds_gpus(self) -> bool:
+        return bool(self.pod and self.pod.is_live and self.pod.unschedulable is None and not self.job.ended_at)
+
+    @property
+    def waits_for_gpus(self) -> bool:
+        return not self.job.ended_at and (self.job.queued or bool(self.pod and self.pod.unschedulable is not None))
+
+
+@dataclass(frozen=True)
+class Step:
+    """What to do about the Job, and what to say of it."""
+
+    finding: Finding
+    status: TuningStatus | None = None
+    start_attempt: int | None = None
+    withdraw: bool = False
+    """Delete the Job: serving needs its GPUs."""
+
+
+def is_due(resource: DraftTable, tuned: Tuned | None, fingerprint: str) -> bool:
+    """Whether the policy wants a new profile."""
+    spec = resource.spec
+    if spec.profile_ref or spec.tuning.policy == "Never":
+        return False
+    if not tuned or tuned.token != resource.retune_token:
+        return True
+    return spec.tuning.policy == "OnChange" and tuned.fingerprint != fingerprint
+
+
+def next_step(
+    resource: DraftTable, workload: Workload, run: Run | None, pods: Sequence[Pod], restarting: bool, now: float
+) -> Step:
+    """For a resource whose profile is due. `run` is its latest attempt; `pods` are the target's."""
+    starved = any(pod.unschedulable is not None for pod in pods if pod.is_live)
+    busy = workload.rolling or restarting or starved
+    waiting = Finding("WaitingForRollout", f"tuning waits until all pods of {workload.target} are up to date and ready")
+    if run and not run.job.ended_at:
+        if starved or (busy and not run.holds_gpus):
+            return Step(waiting, TuningStatus(phase="Waiting"), withdraw=True)
+        return _under_way(run)
+
+    attempt = 1
+    if run and run.failure:
+        again = f"To try again now: kubectl -n {resource.namespace} delete job {run.job.name}"
+        status = TuningStatus(job=run.job.name, phase="Failed", attempt=run.job.attempt)
+        cause = run.failure.message.rstrip(".")
+        if run.failure.reason not in WORTH_RETRYING or run.job.attempt > len(BACKOFF_S):
+            return Step(Finding(run.failure.reason, f"{cause}. {again}", True), status)
+        retry_at = (run.job.ended_at or now) + BACKOFF_S[run.job.attempt - 1]
+        if now < retry_at:
+            return Step(
+                Finding(run.failure.reason, f"{cause}. Next try at {timestamp(retry_at)}. {again}", True), status
+            )
+        attempt = run.job.attempt + 1
+    if busy:
+        return Step(waiting, TuningStatus(phase="Waiting"))
+    return Step(Finding("Tuning", "starting the tuning Job"), TuningStatus(phase="Pending", attempt=attempt), attempt)
+
+
+def _under_way(run: Run) -> Step:
+    job, pod = run.job, run.pod
+    status = TuningStatus(job=job.name, phase="Pending", attempt=job.attempt)
+    if run.progress:
+        status = status.replace(**run.progress.model_dump())
+        return Step(Finding("Tuning", f"Job {job.name}: {status.phase}, {status.percent}%"), status)
+    if job.queued:
+        return Step(Finding("WaitingForGPUs", f"Job {job.name} is suspended until its queue admits it"), status)
+    if pod and pod.unschedulable is not None:
+        remedy = "Free some GPUs, set spec.tuning's placement, or set spec.tuning.policy to Never"
+        return Step(
+            Finding("WaitingForGPUs", f"Job {job.name} cannot be scheduled: {pod.unschedulable} {remedy}"), status
+        )
+    if cause := (pod and pod.waiting) or run.event:
+        return Step(Finding("JobCannotStart", f"Job {job.name} cannot start: {cause}", True), status)
+    return Step(Finding("Tuning", f"Job {job.name} is starting"), status)
+
+
+def _silent_failure(job: Job, pod: Pod | None, log: str) -> Failure:
+    """The Job ended with no result line: the tuner was killed, or never ran."""
+    if pod and pod.ended == "DeadlineExceeded":
+        return Failure(reason="DeadlineExceeded", message="the Job passed spec.tuning.deadlineSeconds")
+    # vLLM's output never reaches this log, so an unmarked line is the tuner's or the shell's own.
+    last_words = next((line for line in reversed(log.splitlines()) if line and not line.startswith(MARK)), None)
+    causes = [pod.ended if pod else "its pod is gone", last_words and last_words[:300], job.failure]
+    return Failure(reason="JobFailed", message=f"the Job ended with no result: {'; '.join(filter(None, causes))}")

@@ -1,0 +1,1 @@
+"""Pure builders: from the resource and its target to Kubernetes objects."""

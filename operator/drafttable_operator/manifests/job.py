@@ -1,0 +1,165 @@
+"""The tuning Job: a copy of the target's vLLM container, with the tuner wrapped around its command."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Collection
+
+from drafttable.formats import digest
+from drafttable.joblog import REQUEST_VARIABLE, Request
+from drafttable_operator import naming
+from drafttable_operator.api.spec import DraftTable, Prompts
+from drafttable_operator.manifests.parts import Image, add_plugin, add_pull_secrets, extend, literal, mount
+from drafttable_operator.objects import Object, dig
+from drafttable_operator.workload import Workload
+
+ENTRYPOINTS = {
+    "VllmServe": ["vllm", "serve"],
+    "ApiServer": ["python3", "-m", "vllm.entrypoints.openai.api_server"],
+    "None": [],
+}
+SERVING_ONLY_IN_CONTAINER = ("livenessProbe", "readinessProbe", "startupProbe", "lifecycle", "ports", "args")
+SERVING_ONLY_IN_POD = (
+    "affinity",
+    "hostname",
+    "preemptionPolicy",
+    "priority",
+    "priorityClassName",
+    "readinessGates",
+    "subdomain",
+    "topologySpreadConstraints",
+)
+# A mesh's proxy would outlive the tuner and keep the pod, and so its GPUs.
+NO_MESH = {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled", "kuma.io/sidecar-injection": "disabled"}
+SHUTDOWN_S = 60
+"""The tuner's own deadline comes this much before Kubernetes', so that it can say where it was."""
+
+
+def request(resource: DraftTable, workload: Workload) -> Request:
+    tuning = resource.spec.tuning
+    return Request(
+        speculative=resource.spec.overrides,
+        sampling=tuning.sampling,
+        max_batch_size=tuning.max_batch_size,
+        verify=tuning.verify,
+        load_range=tuning.load_range,
+        allow_length_zero=tuning.allow_length_zero,
+        deadline_seconds=tuning.deadline_seconds,
+        gpus=workload.gpus or 1,
+        port=resource.spec.server.port,
+    )
+
+
+def fingerprint(resource: DraftTable, workload: Workload) -> str:
+    """Changes when a stored profile may no longer hold, or a retune is asked for."""
+    # Defaults are left out, so that a release which adds a setting does not retune every workload.
+    asked = request(resource, workload).model_dump(exclude={"deadline_seconds", "gpus", "port"}, exclude_defaults=True)
+    prompts = resource.spec.prompts
+    return digest([workload.id, asked, prompts and prompts.to_data(), resource.retune_token])
+
+
+def build_job(
+    resource: DraftTable,
+    workload: Workload,
+    image: Image,
+    attempt: int = 1,
+    inherited: Collection[str] = (),
+    pull_secrets: Collection[str] = (),
+) -> Object:
+    """`pull_secrets` are those of a running replica: naming any hides the service account's own."""
+    tuning = resource.spec.tuning
+    spec = _pod_spec(resource, workload)
+    [tuner] = spec["containers"]
+    add_pull_secrets(spec, pull_secrets)
+    add_plugin(spec, tuner, image, resource.spec.server.image_env, inherited)
+
+    command = workload.container.get("command") or ENTRYPOINTS[resource.spec.server.entrypoint]
+    tuner["command"] = ["python3", "-m", "drafttable_tuner", *_mount_prompts(spec, tuner, resource.spec.prompts), "--"]
+    tuner["args"] = [*command, *(workload.container.get("args") or [])]
+    extend(tuner, "env", {"name": REQUEST_VARIABLE, "value": literal(request(resource, workload).to_json())})
+    _ensure_tmp(spec, tuner)
+
+    mark = fingerprint(resource, workload)
+    labels = {**tuning.labels, naming.FINGERPRINT_LABEL: mark, naming.ATTEMPT_LABEL: str(attempt)}
+    metadata = resource.owned(naming.job(resource.name, mark, attempt), labels)
+    # None of the target's labels: with them the router would send live traffic here.
+    pod_metadata = {
+        "labels": {"sidecar.istio.io/inject": "false", **metadata["labels"]},
+        "annotations": {
+            **(dig(workload.template, "metadata", "annotations") or {}),
+            **NO_MESH,
+            "kubectl.kubernetes.io/default-container": naming.TUNER_CONTAINER,
+        },
+    }
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": metadata,
+        "spec": {"backoffLimit": 0, "template": {"metadata": pod_metadata, "spec": spec}},
+    }
+
+
+def _pod_spec(resource: DraftTable, workload: Workload) -> Object:
+    source, tuning = copy.deepcopy(workload.template["spec"]), resource.spec.tuning
+    tuner = {key: value for key, value in workload.container.items() if key not in SERVING_ONLY_IN_CONTAINER}
+    tuner = copy.deepcopy(tuner) | {"name": naming.TUNER_CONTAINER}
+    for variable in tuner.get("env") or []:
+        if dig(variable, "valueFrom", "resourceFieldRef", "containerName") == workload.container["name"]:
+            variable["valueFrom"]["resourceFieldRef"]["containerName"] = naming.TUNER_CONTAINER
+    # Init containers that run to their end may fetch the weights. The others are neighbours.
+    init = [each for each in source.get("initContainers") or [] if each.get("restartPolicy") != "Always"]
+    mounted = [
+        each["name"] for c in (*init, tuner) for each in [*c.get("volumeMounts", []), *c.get("volumeDevices", [])]
+    ]
+    volumes = {each["name"]: each for each in source.get("volumes") or []}
+
+    node_affinity = dig(source, "affinity", "nodeAffinity")
+    placement = {
+        "affinity": tuning.affinity or (node_affinity and {"nodeAffinity": node_affinity}),
+        "nodeSelector": tuning.node_selector,
+        "tolerations": tuning.tolerations,
+        "priorityClassName": tuning.priority_class_name,
+    }
+    return {
+        **{key: value for key, value in source.items() if key not in SERVING_ONLY_IN_POD},
+        **{key: value for key, value in placement.items() if value is not None},
+        "containers": [tuner],
+        "initContainers": init,
+        # A mount with no volume is a StatefulSet's claim, which belongs to one of its own pods.
+        "volumes": [volumes.get(name, {"name": name, "emptyDir": {}}) for name in dict.fromkeys(mounted)],
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        # On the pod and not the Job, so that time spent waiting for GPUs does not count.
+        "activeDeadlineSeconds": tuning.deadline_seconds + SHUTDOWN_S,
+        "terminationGracePeriodSeconds": 30,
+    }
+
+
+def _mount_prompts(spec: Object, tuner: Object, prompts: Prompts | None) -> list[str]:
+    """Returns the tuner's arguments."""
+    volume: Object
+    if prompts and (ref := prompts.config_map_key_ref):
+        file, volume = ref.key, {"configMap": {"name": ref.name, "items": [{"key": ref.key, "path": ref.key}]}}
+    elif prompts and (claim := prompts.persistent_volume_claim):
+        file, volume = (
+            claim.path.lstrip("/"),
+            {"persistentVolumeClaim": {"claimName": claim.claim_name, "readOnly": True}},
+        )
+    else:
+        return []
+    # A pod that names one claim in two volumes never starts.
+    claimed = {dig(each, "persistentVolumeClaim", "claimName"): each["name"] for each in spec["volumes"]}
+    name = claimed.get(dig(volume, "persistentVolumeClaim", "claimName") or "", naming.PROMPTS_VOLUME)
+    if name == naming.PROMPTS_VOLUME:
+        extend(spec, "volumes", {"name": name, **volume})
+    extend(tuner, "volumeMounts", mount(name, naming.PROMPTS_PATH))
+    return ["--prompts", f"{naming.PROMPTS_PATH}/{literal(file)}"]
+
+
+def _ensure_tmp(spec: Object, tuner: Object) -> None:
+    """The tuner needs a place to write, and a server with a read-only root may have none at /tmp."""
+    if dig(tuner, "securityContext", "readOnlyRootFilesystem") and all(
+        each["mountPath"].rstrip("/") != "/tmp" for each in tuner["volumeMounts"]
+    ):
+        extend(spec, "volumes", {"name": naming.RUN_VOLUME, "emptyDir": {}})
+        extend(tuner, "volumeMounts", mount(naming.RUN_VOLUME, "/tmp", read_only=False))

@@ -1,0 +1,44 @@
+"""Every name, label and path that the operator puts into a cluster."""
+
+from drafttable.formats import digest
+
+GROUP = "drafttable.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+KIND = "DraftTable"
+PLURAL = "drafttables"
+
+OWNER_LABEL = f"{GROUP}/owner"
+"""On our ConfigMaps, Jobs and their pods: the DraftTable's name."""
+INJECTED_LABEL = f"{GROUP}/injected"
+"""On a model server's pod that has the plugin: the DraftTable's name."""
+FINGERPRINT_LABEL = f"{GROUP}/fingerprint"
+ATTEMPT_LABEL = f"{GROUP}/attempt"
+
+RETUNE_ANNOTATION = f"{GROUP}/retune"
+CONFIG_ANNOTATION = f"{GROUP}/config"
+"""On a pod: which configuration it was created with."""
+REFRESH_ANNOTATION = f"{GROUP}/refresh"
+"""Changing any annotation makes the kubelet update the pod's ConfigMap volumes at once."""
+
+INSTALL_CONTAINER = "drafttable-install"
+SIDECAR_CONTAINER = "drafttable"
+TUNER_CONTAINER = "tuner"
+SIDECAR_PORT_NAME = "drafttable"
+
+SITE_VOLUME, SITE_PATH = "drafttable-site", "/drafttable/site"
+RUN_VOLUME, RUN_PATH = "drafttable-run", "/drafttable/run"
+CONFIG_VOLUME, CONFIG_PATH = "drafttable-config", "/drafttable/config"
+PROMPTS_VOLUME, PROMPTS_PATH = "drafttable-prompts", "/drafttable/prompts"
+NO_TOKEN_VOLUME, TOKEN_PATH = "drafttable-no-token", "/var/run/secrets/kubernetes.io/serviceaccount"
+
+RECORD_FILE = "operator.json"
+
+
+def config_map(owner: str) -> str:
+    return f"{owner}-drafttable"
+
+
+def job(owner: str, fingerprint: str, attempt: int) -> str:
+    """The same for the same work, so a second try to create it is refused. At most 57 characters."""
+    return f"{owner[:40].rstrip('.-')}-tune-{digest([owner, fingerprint])[:8]}-{attempt}"

@@ -1,0 +1,101 @@
+"""The little that the operator needs to remember of each pod."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from drafttable_operator import naming
+from drafttable_operator.objects import Object, condition, dig, seconds
+from drafttable_operator.workload import Target, group_of, is_worker, target_of
+
+OURS = (naming.INSTALL_CONTAINER, naming.SIDECAR_CONTAINER)
+STUCK = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError", "CrashLoopBackOff")
+CRASH_LOOP_RESTARTS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    name: str
+    uid: str
+    target: Target | None
+    owner: str | None
+    """The DraftTable, if this is the pod of its tuning Job."""
+    job_uid: str | None
+    group: str | None
+    is_worker: bool
+    created_at: float
+    ip: str | None
+    phase: str
+    ready: bool
+    ready_since: float
+    leaving: bool
+    injected_by: str | None
+    config: str | None
+    refresh: str | None
+    unschedulable: str | None
+    """The scheduler's explanation."""
+    waiting: str | None
+    """Why a container does not start."""
+    ended: str | None
+    """Why the pod or its first container ended, unless it simply exited."""
+    ours_stuck: str | None
+    """Why a container that we added does not start."""
+    crash_looping: bool
+
+    @classmethod
+    def of(cls, pod: Object) -> Pod:
+        metadata, status = pod["metadata"], pod.get("status") or {}
+        labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
+        ready, scheduled = condition(pod, "Ready"), condition(pod, "PodScheduled")
+        containers = status.get("containerStatuses") or []
+        every = [*(status.get("initContainerStatuses") or []), *containers]
+        with_plugin = [
+            each["name"]
+            for each in pod["spec"]["containers"]
+            if any(mount["name"] == naming.SITE_VOLUME for mount in each.get("volumeMounts") or [])
+        ]
+        killed = next((dig(each, "state", "terminated", "reason") for each in containers), None)
+        return cls(
+            name=metadata["name"],
+            uid=metadata["uid"],
+            target=target_of(pod, metadata["namespace"]),
+            owner=labels.get(naming.OWNER_LABEL),
+            job_uid=labels.get("batch.kubernetes.io/controller-uid"),
+            group=group_of(pod),
+            is_worker=is_worker(pod),
+            created_at=seconds(metadata.get("creationTimestamp")),
+            ip=status.get("podIP"),
+            phase=status.get("phase", "Pending"),
+            ready=ready.get("status") == "True",
+            ready_since=seconds(ready.get("lastTransitionTime")),
+            leaving="deletionTimestamp" in metadata,
+            injected_by=labels.get(naming.INJECTED_LABEL),
+            config=annotations.get(naming.CONFIG_ANNOTATION),
+            refresh=annotations.get(naming.REFRESH_ANNOTATION),
+            unschedulable=scheduled.get("message", "") if scheduled.get("reason") == "Unschedulable" else None,
+            waiting=_stuck(every),
+            ended=status.get("reason") or (killed if killed not in ("Completed", "Error") else None),
+            ours_stuck=_stuck([each for each in every if each["name"] in OURS]),
+            crash_looping=any(
+                each["name"] in with_plugin and not each["ready"] and _fails_soon(each) for each in containers
+            ),
+        )
+
+    @property
+    def is_live(self) -> bool:
+        return not self.leaving and self.phase not in ("Succeeded", "Failed")
+
+
+def _fails_soon(container: Object) -> bool:
+    """Restarts add up over a pod's life, so a run that lasted over an hour is no sign of a loop."""
+    last = dig(container, "lastState", "terminated") or {}
+    lasted = seconds(last.get("finishedAt")) - seconds(last.get("startedAt") or last.get("finishedAt"))
+    return bool(container["restartCount"] >= CRASH_LOOP_RESTARTS and lasted < 3600)
+
+
+def _stuck(containers: list[Object]) -> str | None:
+    for each in containers:
+        waiting = dig(each, "state", "waiting") or {}
+        if waiting.get("reason") in STUCK:
+            return f"container {each['name']}: {waiting['reason']}: {waiting.get('message', '')}"[:400]
+    return None

@@ -1,0 +1,101 @@
+"""The webhook's certificate. The operator makes it, because one made in a template changes at every render."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import contextlib
+import logging
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from drafttable_operator.runtime.kube import SECRETS, WEBHOOKS, ApiError, Kube
+from drafttable_operator.runtime.settings import Settings
+
+LIFETIME = timedelta(days=365)
+RENEW_BEFORE = timedelta(days=30)
+
+logger = logging.getLogger(__name__)
+
+
+def issue(host: str, now: datetime) -> tuple[bytes, bytes]:
+    """A certificate that is its own authority, and its key."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "drafttable-webhook")])
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
+        .not_valid_before(now - timedelta(hours=1))
+        .not_valid_after(now + LIFETIME)
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), critical=False)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return certificate.public_bytes(pem), private
+
+
+def is_sound(certificate: bytes, key: bytes, host: str, now: datetime) -> bool:
+    try:
+        parsed = x509.load_pem_x509_certificate(certificate)
+        hosts = parsed.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        paired = serialization.load_pem_private_key(key, None).public_key() == parsed.public_key()
+    except (ValueError, TypeError, x509.ExtensionNotFound):
+        return False
+    return paired and x509.DNSName(host) in hosts and now + RENEW_BEFORE < parsed.not_valid_after_utc
+
+
+class Certificate:
+    def __init__(self, kube: Kube, settings: Settings, folder: Path) -> None:
+        self._kube = kube
+        self._settings = settings
+        self.path = folder / "webhook.pem"
+        """The certificate and its key in one file, so that they change together."""
+        self.ready = asyncio.Event()
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._ensure()
+                self.ready.set()
+            except ApiError as error:
+                logger.warning("cannot check the webhook's certificate: %s", error)
+            await asyncio.sleep(self._settings.audit_seconds if self.ready.is_set() else 2)
+
+    async def _ensure(self) -> None:
+        settings, now = self._settings, datetime.now(UTC)
+        host, path = f"{settings.name}.{settings.namespace}.svc", SECRETS.path(settings.namespace, settings.name)
+        secret = await self._kube.send("GET", path)
+        certificate, key = (base64.b64decode(secret.get("data", {}).get(name, "")) for name in ("tls.crt", "tls.key"))
+        if not is_sound(certificate, key, host, now):
+            logger.info("issuing a new certificate for the webhook")
+            certificate, key = issue(host, now)
+            data = {"tls.crt": _base64(certificate), "tls.key": _base64(key)}
+            await self._kube.send("PUT", path, secret | {"data": data})
+
+        # Applying the chart again may wipe the bundle, so this is checked every time.
+        path = WEBHOOKS.path(None, settings.webhook_configuration)
+        for hook in (await self._kube.send("GET", path))["webhooks"]:
+            trusted = base64.b64decode(hook["clientConfig"].get("caBundle", ""))
+            if certificate not in trusted:
+                # The one being served stays trusted until the server has picked up the new one.
+                change = {"name": hook["name"], "clientConfig": {"caBundle": _base64(certificate + self._serving())}}
+                await self._kube.send("PATCH", path, {"webhooks": [change]}, "application/strategic-merge-patch+json")
+
+        if self._serving() != certificate:
+            fresh = self.path.with_suffix(".new")
+            fresh.write_bytes(certificate + key)
+            fresh.replace(self.path)
+
+    def _serving(self) -> bytes:
+        with contextlib.suppress(FileNotFoundError):
+            return self.path.read_bytes().partition(b"-----BEGIN PRIVATE")[0]
+        return b""
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()

@@ -1,0 +1,27 @@
+"""What all the reconcilers share."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, field
+
+import aiohttp
+
+from drafttable_operator.runtime.admission import Admission
+from drafttable_operator.runtime.kube import Kube
+from drafttable_operator.runtime.settings import Settings
+from drafttable_operator.runtime.store import Store
+
+
+@dataclass
+class Context:
+    settings: Settings
+    kube: Kube
+    store: Store
+    admission: Admission
+    http: aiohttp.ClientSession
+    job_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @property
+    def namespaces(self) -> list[str | None]:
+        return [*self.settings.watch_namespaces] or [None]

@@ -1,0 +1,66 @@
+"""kopf's part: it feeds the store from its watches, and serves the webhook. The handlers decide nothing."""
+
+from __future__ import annotations
+
+import copy
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+import kopf
+
+from drafttable_operator.runtime.context import Context
+from drafttable_operator.runtime.store import Shelf
+
+WEBHOOK_ID = "inject"
+"""The last part of the path in the chart's webhook configuration."""
+
+logger = logging.getLogger(__name__)
+
+
+def registry(context: Context) -> kopf.OperatorRegistry:
+    handlers = kopf.OperatorRegistry()
+    kopf.on.login(registry=handlers)(kopf.login_via_client)
+    for shelf in context.store.shelves:
+        _watch(handlers, shelf)
+
+    @kopf.on.mutate("v1", "pods", id=WEBHOOK_ID, operations=["CREATE"], registry=handlers)
+    async def inject(body: kopf.Body, patch: kopf.Patch, dryrun: bool, **_: Any) -> None:
+        try:
+            pod = context.admission.admit(dict(body), body["metadata"]["namespace"], time.time(), dryrun)
+        except Exception as error:  # kopf would refuse the pod, whatever the failure policy says.
+            logger.warning("leaving a new pod as it is: %s", error)
+            return
+        if pod:
+            patch.update(metadata=pod["metadata"], spec=pod["spec"])
+
+    return handlers
+
+
+def _watch(handlers: kopf.OperatorRegistry, shelf: Shelf[Any]) -> None:
+    @kopf.on.event(*shelf.kind, id=shelf.kind.plural, registry=handlers)
+    async def shelve(event: kopf.RawEvent, **_: Any) -> None:
+        obj: Any = event["object"]
+        if event["type"] == "DELETED":
+            shelf.remove((obj["metadata"]["namespace"], obj["metadata"]["name"]), obj["metadata"]["resourceVersion"])
+        else:
+            shelf.put(copy.copy(obj))
+
+
+def settings(context: Context, certificate: Path) -> kopf.OperatorSettings:
+    chosen = kopf.OperatorSettings()
+    chosen.posting.enabled = False
+    chosen.scanning.disabled = True  # It would need the right to watch every namespace and CRD.
+    chosen.watching.server_timeout = 300
+    chosen.watching.client_timeout = 330
+    chosen.networking.error_backoffs = [1, 2, *[5] * 60]  # Outlast a restart of the API server.
+    chosen.queueing.idle_timeout = 1
+    for shelf in context.store.shelves:
+        if shelf.selector:
+            chosen.watching.label_selectors[shelf.kind.api_version, shelf.kind.plural] = shelf.selector
+    # The chart owns the webhook configuration: kopf empties one that it manages when it stops.
+    chosen.admission.server = kopf.WebhookServer(
+        port=context.settings.webhook_port, certfile=certificate, pkeyfile=certificate, file_check_interval=1
+    )
+    return chosen

@@ -1,0 +1,118 @@
+"""Reads, starts and removes one DraftTable's tuning Jobs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection
+
+from drafttable_operator import naming
+from drafttable_operator.api.spec import DraftTable
+from drafttable_operator.decide.finding import Finding
+from drafttable_operator.decide.tuning import Job, Run
+from drafttable_operator.manifests.job import build_job
+from drafttable_operator.objects import dig
+from drafttable_operator.pods import Pod
+from drafttable_operator.runtime.context import Context
+from drafttable_operator.runtime.kube import EVENTS, JOBS, PODS, ApiError
+from drafttable_operator.runtime.store import Key
+from drafttable_operator.workload import Workload
+
+MAX_LOG_BYTES = 512 << 10
+"""A profile has to fit a ConfigMap."""
+LOG_LINES = 8
+SLOW_START_S = 5
+BLOCKING_EVENTS = ("FailedCreate", "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
+
+
+class Jobs:
+    def __init__(self, context: Context, key: Key) -> None:
+        self._context = context
+        self._kube = context.kube
+        self._key = key
+        self._namespace = key[0]
+        self._ended: Run | None = None
+
+    def all(self) -> list[Job]:
+        return [job for job in self._context.store.jobs.in_group(self._key) if not job.leaving]
+
+    async def latest(self, resource: DraftTable, fingerprint: str, now: float) -> Run | None:
+        ours = [job for job in self.all() if (job.owner_uid, job.fingerprint) == (resource.metadata.uid, fingerprint)]
+        if not ours:
+            return None
+        job = max(ours, key=lambda job: job.attempt)
+        if self._ended and self._ended.job.uid == job.uid:
+            return self._ended
+        pods = [pod for pod in self._context.store.pods.in_group(self._key) if pod.job_uid == job.uid]
+        pod = max(pods, key=lambda pod: pod.created_at, default=None)
+        started = bool(pod and (pod.phase != "Pending" or job.ended_at))
+        slow = not (started or job.ended_at) and now > job.created_at + SLOW_START_S
+        log = await self._log(pod, job) if pod and started else ""
+        run = Run.of(job, pod, log, await self._warning(pod.uid if pod else job.uid) if slow else None)
+        if job.ended_at:
+            self._ended = run
+        return run
+
+    async def start(
+        self, resource: DraftTable, workload: Workload, attempt: int, inherited: Collection[str]
+    ) -> Finding | None:
+        """Returns why it did not. The limit is checked against the API server, as the store may lag."""
+        context = self._context
+        async with context.job_lock:
+            running = {job.name for job in context.store.jobs.values() if not job.ended_at}
+            if len(running) < context.settings.max_concurrent_jobs:
+                running = await self._running()
+            own = any(pod.phase == "Running" for pod in context.store.pods.in_group(self._key))
+            if own or len(running) >= context.settings.max_concurrent_jobs:
+                return Finding("Queued", "tuning waits for another tuning Job to end")
+            secrets = await self._pull_secrets(workload) if context.settings.image.pull_secrets else []
+            job = build_job(resource, workload, context.settings.image, attempt, inherited, secrets)
+            context.store.jobs.put(await self._kube.send("POST", JOBS.path(self._namespace), job))
+        return None
+
+    async def remove(self, jobs: Collection[Job]) -> None:
+        for job in jobs:
+            options = {"propagationPolicy": "Background", "preconditions": {"uid": job.uid}}
+            try:
+                await self._kube.send("DELETE", JOBS.path(self._namespace, job.name), options)
+            except ApiError as error:
+                if error.status not in (404, 409):
+                    raise
+            self._context.store.jobs.remove((self._namespace, job.name))
+
+    async def _running(self) -> set[str]:
+        """Jobs that have not ended, and deleted ones whose pod is still on its GPUs."""
+        running = set()
+        for namespace in self._context.namespaces:
+            jobs = map(Job.of, await self._kube.items(JOBS.path(namespace), labelSelector=naming.OWNER_LABEL))
+            pods = map(Pod.of, await self._kube.items(PODS.path(namespace), labelSelector=naming.OWNER_LABEL))
+            running |= {job.uid for job in jobs if not job.ended_at}
+            running |= {pod.job_uid or pod.uid for pod in pods if pod.phase == "Running"}
+        return running
+
+    async def _pull_secrets(self, workload: Workload) -> list[str]:
+        for pod in self._context.store.pods.in_group(workload.target)[:1]:
+            found = await self._kube.get(PODS.path(self._namespace, pod.name))
+            return [each["name"] for each in dig(found, "spec", "imagePullSecrets") or []]
+        return []
+
+    async def _log(self, pod: Pod, job: Job) -> str:
+        path = PODS.path(self._namespace, pod.name, "log")
+        try:
+            log = await self._kube.raw(
+                "GET", path, container=naming.TUNER_CONTAINER, tailLines=LOG_LINES, limitBytes=MAX_LOG_BYTES
+            )
+        except ApiError as error:
+            # A result that cannot be read just now is not lost. 400 means that the container never ran.
+            if job.ended_at and error.status not in (400, 404):
+                raise
+            return ""
+        return log.decode(errors="replace")
+
+    async def _warning(self, uid: str) -> str | None:
+        """A quota, a Pod Security level or a failing mount shows nowhere but in an event."""
+        with contextlib.suppress(ApiError):
+            found = await self._kube.items(EVENTS.path(self._namespace), fieldSelector=f"involvedObject.uid={uid}")
+            blocking = [each for each in found if each.get("reason") in BLOCKING_EVENTS]
+            if blocking:
+                return str(min(blocking, key=lambda each: each["metadata"]["name"]).get("message"))[:600]
+        return None

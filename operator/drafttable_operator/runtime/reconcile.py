@@ -1,0 +1,276 @@
+"""One level-triggered pass over one DraftTable: observe, decide, apply, and write the status once."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, field, replace
+
+from drafttable import fleet
+from drafttable.bundle import Bundle
+from drafttable.errors import InputError
+from drafttable.gain import Gain, gain_of
+from drafttable.profile import Profile
+from drafttable.replica import ReplicaReport
+from drafttable_operator import naming
+from drafttable_operator.api.spec import DraftTable
+from drafttable_operator.api.status import Status, TuningStatus
+from drafttable_operator.decide import replicas, rollout, serving, summary, tuning
+from drafttable_operator.decide.finding import Finding
+from drafttable_operator.manifests.configmap import Kept, build_config_map, read_config_map
+from drafttable_operator.manifests.job import fingerprint
+from drafttable_operator.manifests.pod import Injection
+from drafttable_operator.objects import Object, dig
+from drafttable_operator.pods import Pod
+from drafttable_operator.record import Tuned
+from drafttable_operator.runtime.context import Context
+from drafttable_operator.runtime.jobs import Jobs
+from drafttable_operator.runtime.kube import ApiError
+from drafttable_operator.runtime.references import References
+from drafttable_operator.runtime.sidecars import Sidecars
+from drafttable_operator.runtime.store import Key
+from drafttable_operator.runtime.writes import Writes, status_of
+from drafttable_operator.workload import Target, UnsupportedError, Workload
+
+
+@dataclass
+class _Pass:
+    obj: Object
+    resource: DraftTable
+    workload: Workload
+    pods: list[Pod]
+    facts: summary.Facts
+    kept: Kept
+    now: float
+    fingerprint: str
+    inherited: frozenset[str]
+    referenced: Profile | None = None
+    run: tuning.Run | None = None
+    due: bool = False
+    restarting: bool = False
+    reports: dict[str, ReplicaReport] = field(default_factory=dict)
+
+
+class Reconciler:
+    """It keeps caches, and a copy of the ConfigMap in case that is lost. A new one would reach the same state."""
+
+    def __init__(self, context: Context, key: Key) -> None:
+        self._context = context
+        self._store = context.store
+        self._key = key
+        self._jobs = Jobs(context, key)
+        self._references = References(context, key[0])
+        self._sidecars = Sidecars(context.http)
+        self._writes = Writes(context, key)
+        self._kept: Kept | None = None
+        self._built: tuple[serving.Source, Bundle, Gain | None] | None = None
+        self._merged_at = 0.0
+
+    async def run(self, obj: Object, now: float) -> Status:
+        try:
+            resource = DraftTable.from_data(obj, "the DraftTable")
+        except InputError as error:
+            status = summary.invalid(obj, Finding("InvalidSpec", str(error), True), status_of(obj), now)
+        else:
+            facts = summary.Facts(tuned=Finding("NotTuned", "there is no profile yet"))
+            try:
+                await self._steps(await self._observe(obj, resource, facts, now))
+            except UnsupportedError as error:
+                await self._stand_down(facts, Finding(error.reason, str(error), True))
+            except ApiError as error:
+                if error.will_pass:
+                    raise
+                facts.faults.append(Finding("ApiRefused", f"the API server refused the operator: {error}", True))
+            status = summary.summarize(resource, facts, status_of(obj), now)
+        await self._writes.status(obj, status)
+        return status
+
+    async def _steps(self, this: _Pass) -> None:
+        await self._collect_profile(this)
+        await self._configure(this)
+        await self._follow_replicas(this)
+        await self._tune(this)
+
+    async def _observe(self, obj: Object, resource: DraftTable, facts: summary.Facts, now: float) -> _Pass:
+        target = Target.of(resource)
+        rivals = [each["metadata"] for each in self._store.draft_tables.in_group(target)] or [obj["metadata"]]
+        first = min(rivals, key=lambda metadata: (metadata["creationTimestamp"], metadata["name"]))["name"]
+        if first != resource.name:
+            raise UnsupportedError("Conflict", f"DraftTable {first} already has {target}. Delete one of the two")
+        workload = await self._references.workload(resource)
+        if self._kept is None:
+            stored = self._store.config_maps.get((resource.namespace, naming.config_map(resource.name)))
+            self._kept = read_config_map(dig(stored, "data") or {})
+        return _Pass(
+            obj=obj,
+            resource=resource,
+            workload=workload,
+            pods=self._store.pods.in_group(target),
+            facts=facts,
+            kept=self._kept,
+            now=now,
+            fingerprint=fingerprint(resource, workload),
+            inherited=await self._references.inherited(workload.container),
+        )
+
+    async def _stand_down(self, facts: summary.Facts, why: Finding) -> None:
+        """Leave serving as it is, and hold no GPUs."""
+        facts.tuned = facts.applied = why
+        self._context.admission.offer(self._key, None, None)
+        await self._jobs.remove([job for job in self._jobs.all() if not job.ended_at])
+
+    async def _collect_profile(self, this: _Pass) -> None:
+        resource, facts = this.resource, this.facts
+        if ref := resource.spec.profile_ref:
+            try:
+                this.referenced = await self._references.profile(ref)
+                facts.tuned = Finding("ProfileRef", f"using the profile in ConfigMap {ref.name}")
+                self._adopt(this, this.referenced, mark="")
+            except InputError as error:
+                facts.tuned = Finding("InvalidProfileRef", str(error), True)
+            return
+        this.due = this.workload.pods_per_replica == 1 and tuning.is_due(
+            resource, this.kept.record.tuned, this.fingerprint
+        )
+        if this.due:
+            this.run = await self._jobs.latest(resource, this.fingerprint, this.now)
+        if this.run and this.run.profile and this.run.failure:
+            facts.verdict = this.run.profile.verdict
+        elif this.run and this.run.profile:
+            self._adopt(this, this.run.profile, this.fingerprint)
+            this.due = False
+        tuned, profile = this.kept.record.tuned, this.kept.profile
+        facts.stale = bool(
+            tuned and (tuned.workload_id, tuned.speculative) != (this.workload.id, resource.spec.overrides)
+        )
+        if profile and not this.due:
+            facts.tuning = TuningStatus(phase="Done", percent=100, gpu_minutes_spent=profile.gpu_minutes)
+
+    @staticmethod
+    def _adopt(this: _Pass, profile: Profile, mark: str) -> None:
+        tuned = Tuned(
+            profile_id=profile.id,
+            fingerprint=mark,
+            token=this.resource.retune_token,
+            workload_id=this.workload.id,
+            speculative=this.resource.spec.overrides,
+        )
+        this.kept = replace(this.kept, profile=profile, record=this.kept.record.replace(tuned=tuned))
+
+    async def _configure(self, this: _Pass) -> None:
+        """Bring the ConfigMap and the webhook up to date."""
+        resource, spec, facts, context = this.resource, this.resource.spec, this.facts, self._context
+        this.reports = await self._sidecars.poll(
+            [pod for pod in this.pods if pod.injected_by == resource.name], this.now
+        )
+        no_job_soon = not spec.profile_ref and (not this.due or bool(this.run and this.run.waits_for_gpus))
+        bundle = await self._bundle(this, no_job_soon)
+        if bundle and self._merge(this, bundle):
+            bundle = await self._bundle(this, no_job_soon)
+
+        injecting = bundle and spec.mode != "Recommend" and not spec.suspend
+        config = (
+            serving.config_id(resource, bundle, this.workload, context.settings.image) if bundle and injecting else None
+        )
+        test_booted = bool(bundle and bundle.profile and bundle.profile.engine)
+        record = serving.watch_over(resource, this.kept.record, config, test_booted, this.pods, this.reports, this.now)
+        self._kept = this.kept = replace(this.kept, record=record, live=bundle.live if bundle else this.kept.live)
+        if bundle or this.kept.profile or self._store.config_maps.in_group(self._key):
+            await self._writes.config_map(build_config_map(resource, bundle, this.kept))
+        injection = None
+        if config and not record.halt:
+            injection = Injection(
+                resource.name, config, spec.server, context.settings.image, this.inherited, not record.proven
+            )
+        context.admission.offer(self._key, this.workload.target, injection)
+        if not this.due and not spec.profile_ref:
+            facts.tuned = summary.origin(resource, this.workload, bundle, facts.stale)
+
+    def _merge(self, this: _Pass, bundle: Bundle) -> bool:
+        """Take in what the replicas have learned, at a bounded rate. Returns whether there was anything."""
+        if this.now < self._merged_at + self._context.settings.merge_seconds:
+            return False
+        learned = fleet.merge(bundle, list(this.reports.values()))
+        if learned == bundle.live:
+            return False
+        self._merged_at, this.kept = this.now, replace(this.kept, live=learned)
+        return True
+
+    async def _bundle(self, this: _Pass, no_job_soon: bool) -> Bundle | None:
+        source = serving.choose_source(this.resource, this.workload, this.kept, this.referenced, no_job_soon)
+        if not source:
+            return None
+        if not self._built or self._built[0] != source:
+
+            def build() -> tuple[serving.Source, Bundle, Gain | None]:
+                bundle = source.build(this.resource)
+                return (
+                    source,
+                    bundle,
+                    gain_of(bundle.profile, bundle.table) if bundle.profile and bundle.table else None,
+                )
+
+            self._built = await asyncio.to_thread(build)  # Planning must not hold up the webhook.
+        _, this.facts.bundle, this.facts.gain = self._built
+        return this.facts.bundle
+
+    async def _follow_replicas(self, this: _Pass) -> None:
+        resource, facts, record, bundle = this.resource, this.facts, this.kept.record, this.facts.bundle
+        standings = replicas.classify(resource, bundle, record, this.pods, this.reports, this.now)
+        if bundle:
+            behind = [each for each in standings if each.report and each.report.bundle_id not in (None, bundle.id)]
+            await self._writes.refresh(behind, bundle.id, this.now)
+        if record.config is None:
+            facts.applied = replicas.idle(resource, this.workload, standings)
+            return
+        facts.standings = standings
+        facts.applied = replicas.summarize(resource, this.workload, standings, record)
+        if record.halt:
+            facts.applied = Finding(record.halt.reason, record.halt.message, True)
+        if resource.spec.rollout == "Automatic":
+            await self._roll_out(this, standings)
+
+    async def _roll_out(self, this: _Pass, standings: list[replicas.Standing]) -> None:
+        record = this.kept.record
+        pod, finding = rollout.next_eviction(this.workload, standings, this.pods, record, this.now)
+        this.restarting = bool(finding and finding.reason == "RollingOut")
+        if pod:
+            # A Job that waits for GPUs would take the ones that this frees.
+            if this.run and this.run.waits_for_gpus:
+                await self._jobs.remove([this.run.job])
+                this.run = None
+            others = [] if record.halt else [each for each in this.pods if each.is_live]
+            finding = await self._writes.evict(this.obj, pod, others) or finding
+        if finding and not this.facts.applied.is_fault:
+            this.facts.applied = finding
+
+    async def _tune(self, this: _Pass) -> None:
+        resource, facts, tuned = this.resource, this.facts, this.kept.record.tuned
+        active = this.due and not resource.spec.suspend
+        # The Job that made the profile stays, as a second copy of it. It holds no GPUs once it has ended.
+        await self._jobs.remove(
+            [
+                job
+                for job in self._jobs.all()
+                if job.owner_uid != resource.metadata.uid
+                or not (active or job.ended_at)
+                or job.fingerprint not in (this.fingerprint, tuned and tuned.fingerprint)
+            ]
+        )
+        if this.due and not active:
+            facts.tuned = Finding("Suspended", "tuning is due, but spec.suspend is set")
+        if not active:
+            return
+        step = tuning.next_step(resource, this.workload, this.run, this.pods, this.restarting, this.now)
+        facts.tuned, facts.tuning = step.finding, step.status
+        if step.withdraw and this.run:
+            await self._jobs.remove([this.run.job])
+        if step.start_attempt:
+            try:
+                if prompts := resource.spec.prompts and resource.spec.prompts.config_map_key_ref:
+                    await self._references.content(prompts, "spec.prompts")
+            except InputError as error:
+                facts.tuned = Finding("PromptsNotFound", str(error), True)
+                return
+            facts.tuned = (
+                await self._jobs.start(resource, this.workload, step.start_attempt, this.inherited) or step.finding
+            )

@@ -1,0 +1,62 @@
+"""Reads the user's own objects that a DraftTable or its target points to. They are not watched."""
+
+from __future__ import annotations
+
+import base64
+
+from drafttable.errors import InputError
+from drafttable.profile import Profile
+from drafttable_operator.api.spec import API_VERSIONS, DraftTable, KeyRef
+from drafttable_operator.manifests.parts import config_map_sources
+from drafttable_operator.objects import Object, dig
+from drafttable_operator.runtime.context import Context
+from drafttable_operator.runtime.kube import CONFIG_MAPS, Kind
+from drafttable_operator.workload import Target, UnsupportedError, Workload
+
+
+class References:
+    def __init__(self, context: Context, namespace: str) -> None:
+        self._context = context
+        self._namespace = namespace
+        self._parsed: tuple[bytes, Profile] | None = None
+
+    async def workload(self, resource: DraftTable) -> Workload:
+        ref, target = resource.spec.target_ref, Target.of(resource)
+        if shelf := self._context.store.workloads.get(ref.kind):
+            found = shelf.get((self._namespace, ref.name))
+        else:  # Its CRD may be installed after us, or never, and kopf would not notice.
+            kind = Kind(ref.api_version or API_VERSIONS[ref.kind], f"{ref.kind.lower()}s")
+            found = await self._context.kube.get(kind.path(self._namespace, ref.name))
+        if not found:
+            raise UnsupportedError("TargetNotFound", f"{target} does not exist in namespace {self._namespace}")
+        return Workload.of(resource, found)
+
+    async def profile(self, ref: KeyRef) -> Profile:
+        content = await self.content(ref, "spec.profileRef")
+        if not self._parsed or self._parsed[0] != content:
+            self._parsed = content, Profile.from_json(content, f"spec.profileRef: {ref.name}/{ref.key}")
+        profile = self._parsed[1]
+        if profile.verdict and profile.verdict.outcome == "Inconclusive":
+            raise InputError(f"spec.profileRef: {profile.verdict.message} To use it anyway, remove its verdict")
+        return profile
+
+    async def content(self, ref: KeyRef, field: str) -> bytes:
+        found = await self._config_map(ref.name)
+        if not found:
+            raise InputError(f"{field}: ConfigMap {ref.name} does not exist in namespace {self._namespace}")
+        text, binary = found.get("data") or {}, found.get("binaryData") or {}
+        if ref.key not in text and ref.key not in binary:
+            keys = ", ".join([*text, *binary][:10]) or "none"
+            raise InputError(f"{field}: ConfigMap {ref.name} has no key {ref.key}. Its keys: {keys}")
+        return text[ref.key].encode() if ref.key in text else base64.b64decode(binary[ref.key])
+
+    async def inherited(self, container: Object) -> frozenset[str]:
+        """VLLM_PLUGINS, if the container gets it from a ConfigMap."""
+        name = "VLLM_PLUGINS"
+        for source, key in config_map_sources(container, name):
+            if key in (dig(await self._config_map(source), "data") or {}):
+                return frozenset([name])
+        return frozenset()
+
+    async def _config_map(self, name: str) -> Object | None:
+        return await self._context.kube.get(CONFIG_MAPS.path(self._namespace, name))

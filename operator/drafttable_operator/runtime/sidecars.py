@@ -1,0 +1,61 @@
+"""Polls the sidecars. What they say is untrusted: it is bounded in size and time, and validated."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+
+import aiohttp
+
+from drafttable.errors import InputError
+from drafttable.formats import Address
+from drafttable.replica import SIDECAR_PORT, STATUS_PATH, ReplicaReport
+from drafttable_operator.pods import Pod
+
+MAX_REPORT_BYTES = 64 << 10
+TIMEOUT_S = 3
+MEMORY_S = 20
+"""A report stands in for this long, so that one lost answer does not flip the status."""
+
+
+def session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, force_close=True),
+        timeout=aiohttp.ClientTimeout(total=TIMEOUT_S),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+    )
+
+
+class Sidecars:
+    """Those of one DraftTable."""
+
+    def __init__(self, http: aiohttp.ClientSession) -> None:
+        self._http = http
+        self._heard: dict[str, tuple[float, ReplicaReport]] = {}
+        """By the pod's uid: since when it has been silent, if it is, and its last report."""
+
+    async def poll(self, pods: Sequence[Pod], now: float) -> dict[str, ReplicaReport]:
+        """By the pod's name."""
+        pods = [pod for pod in pods if pod.ip and pod.is_live and not pod.is_worker]
+        answers = await asyncio.gather(*(self._ask(pod) for pod in pods))
+        heard = {}
+        for pod, answer in zip(pods, answers, strict=True):
+            silent_since, last = self._heard.get(pod.uid, (0, None))
+            if answer:
+                heard[pod.uid] = 0.0, answer
+            elif last and (not silent_since or now < silent_since + MEMORY_S):
+                heard[pod.uid] = silent_since or now, last
+        self._heard = heard
+        return {pod.name: heard[pod.uid][1] for pod in pods if pod.uid in heard}
+
+    async def _ask(self, pod: Pod) -> ReplicaReport | None:
+        url = Address(pod.ip or "", SIDECAR_PORT).url + STATUS_PATH
+        try:
+            async with self._http.get(url, allow_redirects=False) as response:
+                body = b""
+                while len(body) <= MAX_REPORT_BYTES and (chunk := await response.content.read(MAX_REPORT_BYTES)):
+                    body += chunk
+            return ReplicaReport.from_json(body, pod.name) if len(body) <= MAX_REPORT_BYTES else None
+        except (aiohttp.ClientError, TimeoutError, InputError):
+            return None

@@ -1,0 +1,135 @@
+"""The watched objects, in memory and cut down to what is used, so that a pass reads nothing from the API."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from drafttable_operator import naming
+from drafttable_operator.decide.tuning import Job
+from drafttable_operator.objects import Object, dig
+from drafttable_operator.pods import Pod
+from drafttable_operator.runtime import kube
+from drafttable_operator.workload import Target
+
+T = TypeVar("T")
+Key = tuple[str, str]
+"""Namespace and name."""
+
+
+@dataclass(slots=True)
+class _Entry(Generic[T]):
+    version: str
+    value: T
+    group: Hashable
+
+
+class Shelf(Generic[T]):
+    """The objects of one kind. Each is in a group, which says who cares about it."""
+
+    def __init__(
+        self,
+        kind: kube.Kind,
+        convert: Callable[[Object], T],
+        group: Callable[[Key, T], Hashable],
+        on_change: Callable[[Any, Key], None],
+        selector: str = "",
+    ) -> None:
+        self.kind = kind
+        self.selector = selector
+        self._convert = convert
+        self._group = group
+        self._on_change = on_change
+        self._entries: dict[Key, _Entry[T]] = {}
+        self._groups: dict[Hashable, dict[Key, T]] = defaultdict(dict)
+
+    def put(self, obj: Object) -> None:
+        key, version = (obj["metadata"]["namespace"], obj["metadata"]["name"]), obj["metadata"]["resourceVersion"]
+        old = self._entries.get(key)
+        # The answer to our own write is put here too, and an older event may arrive after it.
+        if old and (version == old.version or _is_older(version, old.version)):
+            return
+        value = self._convert(obj)
+        if old and old.value == value:
+            old.version = version
+            return
+        self.remove(key)
+        entry = self._entries[key] = _Entry(version, value, self._group(key, value))
+        self._groups[entry.group][key] = value
+        self._on_change(entry.group, key)
+
+    def remove(self, key: Key, version: str | None = None) -> None:
+        """With the `version` of a deletion, a newer object of the same name stays."""
+        if version and key in self._entries and _is_older(version, self._entries[key].version):
+            return
+        if entry := self._entries.pop(key, None):
+            del self._groups[entry.group][key]
+            if not self._groups[entry.group]:
+                del self._groups[entry.group]
+            self._on_change(entry.group, key)
+
+    def get(self, key: Key) -> T | None:
+        entry = self._entries.get(key)
+        return entry.value if entry else None
+
+    def in_group(self, group: Hashable) -> list[T]:
+        return list(self._groups.get(group, {}).values())
+
+    def values(self) -> list[T]:
+        return [entry.value for entry in self._entries.values()]
+
+    def versions(self) -> dict[Key, str]:
+        return {key: entry.version for key, entry in self._entries.items()}
+
+
+def _is_older(version: str, other: str) -> bool:
+    return version.isdecimal() and other.isdecimal() and int(version) < int(other)
+
+
+def _slim(obj: Object) -> Object:
+    metadata = {key: value for key, value in obj["metadata"].items() if key != "managedFields"}
+    retune = dig(obj, "metadata", "annotations", naming.RETUNE_ANNOTATION)
+    metadata["annotations"] = {} if retune is None else {naming.RETUNE_ANNOTATION: retune}
+    return {**obj, "metadata": metadata}
+
+
+def _target_of(key: Key, resource: Object) -> Target:
+    ref = dig(resource, "spec", "targetRef") or {}
+    role = ref.get("role", "decode") if ref.get("kind") == "DisaggregatedSet" else ""
+    return Target(key[0], ref.get("kind", ""), ref.get("name", ""), role)
+
+
+class Store:
+    """A group is either a `Target`, or the `Key` of the DraftTable that owns the object."""
+
+    def __init__(self, wake: Callable[[Target | Key | None], None]) -> None:
+        def on_change(group: Target | Key | None, _: Key) -> None:
+            wake(group)
+
+        def on_own_change(target: Target, key: Key) -> None:
+            wake(key)
+            wake(target)
+
+        def workloads(kind: kube.Kind, name: str) -> Shelf[Object]:
+            return Shelf(kind, _slim, lambda key, _: Target(key[0], name, key[1]), on_change)
+
+        def owner(key: Key, obj: Object) -> Key:
+            return key[0], dig(obj, "metadata", "labels", naming.OWNER_LABEL)
+
+        ours = naming.OWNER_LABEL
+        self.draft_tables = Shelf(kube.DRAFT_TABLES, _slim, _target_of, on_own_change)
+        self.workloads = {
+            "Deployment": workloads(kube.DEPLOYMENTS, "Deployment"),
+            "StatefulSet": workloads(kube.STATEFUL_SETS, "StatefulSet"),
+        }
+        self.config_maps = Shelf(kube.CONFIG_MAPS, _slim, owner, on_change, ours)
+        self.jobs = Shelf(kube.JOBS, Job.of, lambda key, job: (key[0], job.owner), on_change, ours)
+        self.pods = Shelf(
+            kube.PODS, Pod.of, lambda key, pod: (key[0], pod.owner) if pod.owner else pod.target, on_change
+        )
+
+    @property
+    def shelves(self) -> list[Shelf[Any]]:
+        return [self.draft_tables, *self.workloads.values(), self.config_maps, self.jobs, self.pods]

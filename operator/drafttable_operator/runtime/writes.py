@@ -1,0 +1,135 @@
+"""The operator's writes for one DraftTable, apart from its Jobs. Each happens only if it changes something."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import time
+from collections.abc import Sequence
+
+from drafttable.errors import InputError
+from drafttable_operator import naming
+from drafttable_operator.api.status import Status
+from drafttable_operator.decide.finding import Finding
+from drafttable_operator.decide.replicas import Standing
+from drafttable_operator.decide.summary import events
+from drafttable_operator.objects import Object, dig, timestamp
+from drafttable_operator.pods import Pod
+from drafttable_operator.runtime.context import Context
+from drafttable_operator.runtime.kube import CONFIG_MAPS, DRAFT_TABLES, EVENTS, MERGE, PODS, ApiError
+from drafttable_operator.runtime.store import Key
+from drafttable_operator.workload import UnsupportedError
+
+REFRESH_TRIES = 3
+REFRESH_PAUSE_S = 3
+
+logger = logging.getLogger(__name__)
+
+
+def status_of(resource: Object) -> Status | None:
+    with contextlib.suppress(InputError):
+        return Status.from_data(resource.get("status"), "status")
+    return None
+
+
+class Writes:
+    def __init__(self, context: Context, key: Key) -> None:
+        self._kube = context.kube
+        self._store = context.store
+        self._namespace, self._name = key
+        self._refreshed_at = 0.0
+
+    async def config_map(self, wanted: Object) -> None:
+        name = wanted["metadata"]["name"]
+        path = CONFIG_MAPS.path(self._namespace, name)
+        current = self._store.config_maps.get((self._namespace, name)) or await self._kube.get(path)
+        if not current:
+            self._store.config_maps.put(await self._kube.send("POST", CONFIG_MAPS.path(self._namespace), wanted))
+            return
+        metadata = current["metadata"]
+        labels, owners = metadata.get("labels") or {}, metadata.get("ownerReferences") or []
+        if labels.get(naming.OWNER_LABEL) != self._name and all(each["kind"] != naming.KIND for each in owners):
+            raise UnsupportedError("NameTaken", f"ConfigMap {name} is not ours. Rename it, or the DraftTable")
+        ours = wanted["metadata"]
+        if (current.get("data"), owners) != (
+            wanted["data"],
+            ours["ownerReferences"],
+        ) or naming.OWNER_LABEL not in labels:
+            patch = {
+                "metadata": ours | {"resourceVersion": metadata["resourceVersion"]},
+                "data": dict.fromkeys(current.get("data") or {}) | wanted["data"],
+                "binaryData": None,
+            }
+            self._store.config_maps.put(await self._kube.send("PATCH", path, patch, MERGE))
+
+    async def refresh(self, standings: Sequence[Standing], revision: str, now: float) -> None:
+        """Hurry the ConfigMap to the pods that lack it. Left alone, the kubelet takes over a minute."""
+        for each in standings:
+            mark, _, tries = (each.pod.refresh or "").partition(".")
+            done = int(tries) if mark == revision and tries.isdecimal() else 0
+            # The kubelet may act on the annotation before it has seen the new ConfigMap, hence the repeats.
+            if not done or (done < REFRESH_TRIES and now > self._refreshed_at + REFRESH_PAUSE_S):
+                patch = {"metadata": {"annotations": {naming.REFRESH_ANNOTATION: f"{revision}.{done + 1}"}}}
+                self._store.pods.put(
+                    await self._kube.send("PATCH", PODS.path(self._namespace, each.pod.name), patch, MERGE)
+                )
+        if standings and now > self._refreshed_at + REFRESH_PAUSE_S:
+            self._refreshed_at = now
+
+    async def evict(self, resource: Object, pod: Pod, others: Sequence[Pod]) -> Finding | None:
+        """Returns why it did not. `others` must be as ready as the store believes, by the API server's word."""
+        for other in others:
+            found = await self._kube.get(PODS.path(self._namespace, other.name))
+            if not found or not ((fresh := Pod.of(found)).ready and fresh.is_live):
+                return Finding("RollingOut", f"waiting for pod {other.name}")
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        try:
+            await self._kube.send("POST", PODS.path(self._namespace, pod.name, "eviction"), eviction)
+        except ApiError as error:
+            if error.status != 429:
+                raise
+            return Finding("DisruptionBudget", f"pod {pod.name} needs a restart, but: {error}")
+        await self.event(resource, Finding("Evicted", f"evicted pod {pod.name}, so that it restarts"))
+        return None
+
+    async def status(self, resource: Object, status: Status) -> None:
+        data = status.to_data()
+        if data == resource.get("status"):
+            return
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": resource["metadata"]["uid"]},
+            {"op": "add", "path": "/status", "value": data},
+        ]
+        path = DRAFT_TABLES.path(self._namespace, self._name, "status")
+        self._store.draft_tables.put(await self._kube.send("PATCH", path, patch, "application/json-patch+json"))
+        for finding in events(status, status_of(resource)):
+            await self.event(resource, finding)
+
+    async def event(self, resource: Object, finding: Finding) -> None:
+        about = {"drafttable": f"{self._namespace}/{self._name}", "reason": finding.reason}
+        logger.log(logging.WARNING if finding.is_fault else logging.INFO, finding.message, extra=about)
+        when = timestamp(time.time())
+        event = {
+            "metadata": {"generateName": f"{self._name}-"},
+            "involvedObject": {
+                "apiVersion": naming.API_VERSION,
+                "kind": naming.KIND,
+                "namespace": self._namespace,
+                "name": self._name,
+                "uid": dig(resource, "metadata", "uid"),
+            },
+            "type": "Warning" if finding.is_fault else "Normal",
+            "reason": finding.reason,
+            "message": finding.message[:1024],
+            "source": {"component": "drafttable"},
+            "firstTimestamp": when,
+            "lastTimestamp": when,
+            "count": 1,
+        }
+        with contextlib.suppress(ApiError):  # The status has said it too.
+            await self._kube.send("POST", EVENTS.path(self._namespace), event)
