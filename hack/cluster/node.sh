@@ -16,6 +16,15 @@ cd $STATE
 # start NAME COMMAND...: runs it in the background, logging to log/NAME.log.
 start() { "${@:2}" > "log/$1.log" 2>&1 & }
 
+# restarting NAME COMMAND...: runs it again whenever it ends, so that a test can kill the process in NAME.pid.
+restarting() {
+  while true; do
+    "${@:2}" &
+    echo $! > "$1.pid"
+    wait $! || sleep 1
+  done
+}
+
 # await NAME COMMAND...: retries it for up to three minutes.
 await() {
   local deadline=$((SECONDS + 180))
@@ -95,7 +104,7 @@ control_plane() {
   start etcd etcd --data-dir /run/etcd --listen-peer-urls http://127.0.0.1:2380 \
     --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379 \
     --experimental-watch-progress-notify-interval=5s
-  start apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=$NODE_IP \
+  start apiserver restarting apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=$NODE_IP \
     --service-cluster-ip-range=$SERVICE_CIDR --authorization-mode=Node,RBAC \
     --enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement \
     --client-ca-file="$PKI/ca.crt" --tls-cert-file="$PKI/api.crt" --tls-private-key-file="$PKI/api.key" \
@@ -181,7 +190,6 @@ resolvConf: ""
 volumePluginDir: $STATE/volume-plugins
 evictionHard: {memory.available: 100Mi}   # no disk thresholds: the disk is the host's
 imageGCHighThresholdPercent: 100          # a collected image could not be pulled again
-syncFrequency: 3s                         # default 1m; sets how fast ConfigMap volumes follow
 nodeStatusUpdateFrequency: 2s
 END
   start kubelet kubelet --config=kubelet.yaml --kubeconfig=node.kubeconfig --node-ip=$NODE_IP

@@ -1,0 +1,44 @@
+"""These tests need the test cluster: `make e2e`, or `hack/cluster/x .venv/bin/pytest tests/e2e` while it is up."""
+
+import os
+import uuid
+
+import pytest
+
+from hack.demo.kubectl import ROOT, run
+from tests.e2e.site import Site
+
+QUICK = ["--set=crds.install=false", "--set=operator.pollSeconds=2,operator.auditSeconds=2"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cluster():
+    if not os.environ.get("DRAFTTABLE_IN_CLUSTER"):
+        pytest.fail("run these under hack/cluster/x: they break things, and must not meet a cluster of yours")
+
+
+@pytest.fixture(scope="session")
+def crd(cluster):
+    """For the releases that do not install it."""
+    if not run("kubectl", "get", "crd/drafttables.drafttable.dev", "--ignore-not-found"):
+        manifest = run("helm", "template", "drafttable", ROOT / "charts/drafttable", "--show-only=templates/crd.yaml")
+        run("kubectl", "apply", "--server-side", "--field-manager=helm", "-f", "-", stdin=manifest)
+
+
+@pytest.fixture(scope="session")
+def shared_site(crd):
+    site = Site(f"e2e-{uuid.uuid4().hex[:6]}").create()
+    site.install(*QUICK)
+    yield site
+    site.helm("uninstall", "drafttable")
+    site.kubectl("delete", "namespace", site.name, "--wait=false")
+
+
+@pytest.fixture
+def site(shared_site):
+    """A namespace with an operator. What a test puts there is removed after it."""
+    yield shared_site
+    shared_site.kubectl("delete", "drafttables,poddisruptionbudgets", "--all")
+    shared_site.kubectl(
+        "delete", "deployments,statefulsets,jobs,pods", "-l", "app.kubernetes.io/name!=drafttable", "--wait=false"
+    )

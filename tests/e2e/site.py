@@ -1,0 +1,156 @@
+"""A namespace of the test cluster, and the simulated model servers that the quick tests put in it."""
+
+import json
+import uuid
+
+from hack.demo.kubectl import IMAGE, ROOT, Namespace, until
+
+SPECULATIVE = {"method": "eagle3", "model": "drafter", "num_speculative_tokens": 2}
+RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+
+# The simulated server's own step times: 20 ms, and 2.5 ms for each token.
+PROFILE = {
+    "batchSizes": [1, 2, 4, 8],
+    "stepMs": {str(k): [20 + 2.5 * size * (k + 1) for size in (1, 2, 4, 8)] for k in range(3)},
+    "acceptance": [0.7, 0.49],
+    "engine": {
+        "vllmVersion": "0.35.0",
+        "model": "standin",
+        "device": "simulated",
+        "method": "eagle3",
+        "maxLength": 2,
+        "maxBatchSize": 8,
+        "maxModelLen": 4096,
+    },
+}
+
+
+def config_map(name, **data):
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
+
+
+def pod_template(name, *flags, **container):
+    """A pod that runs tests/standin.py, as locked down as `restricted` asks and under an arbitrary uid."""
+    size = {"cpu": "10m", "memory": "64Mi"}
+    server = {
+        "name": "modelserver",
+        "image": IMAGE,
+        "command": ["python3", "/standin/standin.py", "serve"],
+        "args": ["--host=0.0.0.0", "--pace-ms=10", *flags],
+        "resources": {"requests": size, "limits": {"cpu": "1", "memory": "256Mi"}},
+        "readinessProbe": {"httpGet": {"path": "/v1/models", "port": 8000}, "periodSeconds": 1, "timeoutSeconds": 5},
+        "securityContext": RESTRICTED | {"readOnlyRootFilesystem": True},
+        "volumeMounts": [{"name": "standin", "mountPath": "/standin"}],
+    }
+    spec = {
+        "containers": [server | container],
+        "volumes": [{"name": "standin", "configMap": {"name": "standin"}}],
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": 1000680000,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "terminationGracePeriodSeconds": 1,
+    }
+    return {"metadata": {"labels": {"app": name}}, "spec": spec}
+
+
+def workload(name, template, replicas=1, kind="Deployment"):
+    spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
+    return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def draft_table(name, target=None, kind="Deployment", **spec):
+    defaults = {"targetRef": {"kind": kind, "name": target or name}, "speculative": SPECULATIVE}
+    return {
+        "apiVersion": "drafttable.dev/v1alpha1",
+        "kind": "DraftTable",
+        "metadata": {"name": name},
+        "spec": defaults | spec,
+    }
+
+
+def containers(pod):
+    return [each["name"] for each in pod["spec"]["containers"]]
+
+
+def is_ready(pod):
+    return any((each["type"], each["status"]) == ("Ready", "True") for each in pod["status"].get("conditions", []))
+
+
+def restarts(pod):
+    return sum(each["restartCount"] for each in pod["status"]["containerStatuses"])
+
+
+def url(pod, port=8000):
+    return f"http://{pod['status']['podIP']}:{port}"
+
+
+class Site(Namespace):
+    def create(self):
+        """At the `restricted` Pod Security level, and with a quota, which refuses any container without limits."""
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        hard = {"requests.cpu": "50", "limits.cpu": "100", "requests.memory": "100Gi", "limits.memory": "100Gi"}
+        self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.name, "labels": labels}})
+        self.apply(
+            {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "quota"}, "spec": {"hard": hard}},
+            config_map("standin", **{"standin.py": (ROOT / "tests/standin.py").read_text()}),
+            config_map("profile", **{"profile.json": json.dumps(PROFILE)}),
+        )
+        return self
+
+    def serve(self, name, *flags, replicas=1, **container):
+        """Deploy simulated servers, and return their pods once they are ready."""
+        self.apply(workload(name, pod_template(name, *flags, **container), replicas))
+        return self.ready_pods(name, replicas)
+
+    def pods(self, name):
+        return self.list("pods", f"app={name}")
+
+    def ready_pods(self, name, count=1):
+        def check():
+            pods = self.pods(name)
+            return len(pods) == count and all(map(is_ready, pods)) and pods
+
+        return until(
+            check,
+            f"{count} ready pods of {name}",
+            explain=lambda: self.kubectl("describe", "pods", "-l", f"app={name}"),
+        )
+
+    def jobs(self, name):
+        return self.list("jobs", f"drafttable.dev/owner={name}")
+
+    def wait_for(self, name, check, what, seconds=120):
+        """The DraftTable's status, once it passes `check`."""
+
+        def passing():
+            status = self.status(name)
+            return status and check(status) and status
+
+        return until(passing, f"{name}: {what}", seconds, lambda: self.kubectl("describe", "drafttable", name))
+
+    def reason(self, name, condition, reason, seconds=120):
+        return self.wait_for(
+            name, lambda status: status[condition]["reason"] == reason, f"{condition} to be {reason}", seconds
+        )
+
+    def events(self, name):
+        return [each["reason"] for each in self.list("events") if each["involvedObject"]["name"] == name]
+
+    def operator(self):
+        [pod] = until(lambda: self.list("pods", "app.kubernetes.io/name=drafttable"), "the operator's pod")
+        return pod
+
+    def kill_operator(self):
+        """With no chance to clean up. Returns when its replacement is ready."""
+        old = self.operator()["metadata"]["name"]
+        self.kubectl("delete", "pod", old, "--grace-period=0", "--force")
+        until(lambda: (pod := self.operator())["metadata"]["name"] != old and is_ready(pod), "a new operator")
+
+    def gpus(self, count):
+        """Gives the node this many devices of a new kind, and returns `resources` that ask for one."""
+        device = f"drafttable.test/gpu-{uuid.uuid4().hex[:8]}"
+        self.patch("node", "node1", {"status": {"capacity": {device: str(count)}}}, "--subresource=status")
+        until(lambda: device in self.get("node", "node1")["status"]["allocatable"], "the devices")
+        return {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "256Mi", device: "1"}}

@@ -1,0 +1,243 @@
+"""A simulated vLLM that boots in a second and can be told to misbehave: `python standin.py serve --port N`.
+
+It has vLLM's seams and HTTP routes, and loads the real plugin the way vLLM does. It exists for what real vLLM
+on a CPU cannot do on demand (stall, crash, run out of KV cache, be a dozen replicas), on top of the tests that
+run the real one. Its steps advance a simulated clock, so its timings do not depend on the machine.
+"""
+
+import argparse
+import asyncio
+import itertools
+import json
+import os
+import random
+import sys
+import time
+from importlib.metadata import entry_points
+from types import ModuleType, SimpleNamespace
+
+from aiohttp import web
+
+TABLE = "num_speculative_tokens_per_batch_size"
+
+
+def parse():
+    def pair(text):
+        return {int(each) for each in text.split(",")}
+
+    parser = argparse.ArgumentParser()
+    parser.add_argument("serve")
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--api-key", nargs="+")
+    parser.add_argument("--speculative-config", type=json.loads)
+    parser.add_argument("--max-num-seqs", type=int, default=8)
+    parser.add_argument("--max-model-len", type=int, default=4096)
+    parser.add_argument("--version", default="0.35.0")
+    parser.add_argument("--device", default="simulated")
+    parser.add_argument("--step-ms", type=float, default=20, help="simulated time of a step, before its tokens")
+    parser.add_argument("--token-ms", type=float, default=2.5, help="simulated time for each token in a step")
+    parser.add_argument("--table-ms", type=float, default=0, help="what merely having a table adds to a step")
+    parser.add_argument("--noise", type=float, default=0)
+    parser.add_argument("--pace-ms", type=float, default=2, help="real time of a step")
+    parser.add_argument("--acceptance", type=float, default=0.7, help="per guess; a tenth of it at temperature 1")
+    parser.add_argument("--kv-tokens", type=int, default=10**6, help="what the engine says that it has")
+    parser.add_argument("--really-holds", type=int, default=10**6, help="more requests than this are preempted")
+    parser.add_argument("--stall", type=pair, help="on a switch between these two lengths")
+    parser.add_argument("--crash", type=pair, help="on a switch between these two lengths")
+    for flag in ("mamba", "graphs", "no-seams", "no-tokenizer", "boot-error", "dies-speculating"):
+        parser.add_argument(f"--{flag}", action="store_true")
+    parser.set_defaults(ssl_certfile=None)
+    return parser.parse_args()
+
+
+flags = parse()
+clock = 0.0
+
+
+class VllmConfig:
+    def __init__(self, speculative):
+        self.speculative_config = speculative
+        self.scheduler_config = SimpleNamespace(max_num_seqs=flags.max_num_seqs, async_scheduling=True)
+        self.cache_config = SimpleNamespace(kv_cache_size_tokens=flags.kv_tokens)
+        self.compilation_config = SimpleNamespace(cudagraph_mode=flags.graphs)
+        self.model_config = SimpleNamespace(
+            model="standin", max_model_len=flags.max_model_len, enforce_eager=not flags.graphs, is_hybrid=flags.mamba
+        )
+        self.parallel_config = SimpleNamespace(
+            tensor_parallel_size=1, pipeline_parallel_size=1, data_parallel_size=1, data_parallel_rank=0
+        )
+        self.use_v2_model_runner = True
+        self.__post_init__()
+
+    def __post_init__(self):
+        pass
+
+
+class EngineArgs:
+    @classmethod
+    def from_cli_args(cls, args):
+        engine_args = cls()
+        engine_args.speculative_config, engine_args.kv_transfer_config = args.speculative_config, None
+        return engine_args
+
+    def create_speculative_config(self):
+        return self.speculative_config and SimpleNamespace(**{TABLE: None, **self.speculative_config})
+
+    def create_engine_config(self):
+        return VllmConfig(self.create_speculative_config())
+
+
+class Scheduler:
+    def __init__(self, config):
+        self.vllm_config, self.has_mamba_layers = config, flags.mamba
+        speculative = config.speculative_config
+        self.num_spec_tokens = speculative.num_speculative_tokens if speculative else 0
+        self.dynamic_sd_lookup = None
+        if table := speculative and getattr(speculative, TABLE):
+            sizes = range(flags.max_num_seqs + 1)
+            self.dynamic_sd_lookup = [next((k for _, last, k in table if size <= last), table[-1][2]) for size in sizes]
+
+    def update_from_output(self, scheduler_output, model_output):
+        pass
+
+
+def load_plugins():
+    modules = {
+        "vllm": {"__version__": flags.version},
+        "vllm.config": {"VllmConfig": VllmConfig},
+        "vllm.engine.arg_utils": {"EngineArgs": EngineArgs},
+        "vllm.platforms": {"current_platform": SimpleNamespace(get_device_name=lambda: flags.device)},
+        "vllm.v1.core.sched.scheduler": {} if flags.no_seams else {"Scheduler": Scheduler},
+    }
+    for name, contents in modules.items():
+        sys.modules[name] = ModuleType(name)
+        vars(sys.modules[name]).update(contents)
+    allowed = os.environ.get("VLLM_PLUGINS")
+    for plugin in entry_points(group="vllm.general_plugins"):
+        if allowed is None or plugin.name in allowed.split(","):
+            plugin.load()()
+
+
+class Engine:
+    def __init__(self, scheduler):
+        self.scheduler, self.random, self.ids = scheduler, random.Random(0), itertools.count()
+        self.requests, self.running, self.length = {}, set(), None
+        self.accepted, self.verified = ([0] * scheduler.num_spec_tokens for _ in range(2))
+        self.steps_by_length = {}
+
+    async def run(self):
+        while True:
+            await asyncio.sleep(flags.pace_ms / 1000 if self.requests or self.running else 0.02)
+            if self.requests or self.running:
+                await self.step()
+
+    async def step(self):
+        global clock
+        wanted = dict(itertools.islice(self.requests.items(), flags.max_num_seqs))
+        batch = dict(itertools.islice(wanted.items(), flags.really_holds))
+        drafts = {name: [-1] * each.drafted for name, each in batch.items() if each.drafted}
+        new = [name for name, each in batch.items() if not each.tokens]
+        tokens = {name: each.prompt if name in new else 1 + each.drafted for name, each in batch.items()}
+        length = await self.next_length(len(batch)) if batch else 0
+        sampled = [self.sample(each, length) for each in batch.values()]
+
+        has_table = self.scheduler.dynamic_sd_lookup is not None
+        decoded = len(batch) + sum(map(len, drafts.values()))
+        step_ms = flags.step_ms + flags.token_ms * decoded + flags.table_ms * has_table
+        clock += step_ms * self.random.lognormvariate(0, flags.noise) / 1000
+        scheduled = SimpleNamespace(
+            num_scheduled_tokens=tokens,
+            total_num_scheduled_tokens=sum(tokens.values()),
+            scheduled_spec_decode_tokens=drafts,
+            scheduled_new_reqs=new,
+            num_spec_tokens_to_schedule=length,
+            finished_req_ids=self.running - batch.keys(),
+            preempted_req_ids=wanted.keys() - batch.keys(),
+        )
+        self.scheduler.update_from_output(scheduled, SimpleNamespace(req_ids=list(batch), sampled_token_ids=sampled))
+        self.running = set(batch)
+        for name, each in batch.items():
+            if len(each.tokens) >= each.limit:
+                self.requests.pop(name, None)
+                each.done.set()
+
+    async def next_length(self, batch_size):
+        lookup = self.scheduler.dynamic_sd_lookup
+        length = self.scheduler.num_spec_tokens if lookup is None else lookup[batch_size]
+        switch, self.length = {self.length, length}, length
+        if switch == flags.crash:
+            print("RuntimeError: CUDA error: an illegal memory access was encountered", flush=True)
+            os._exit(1)
+        if switch == flags.stall:
+            await asyncio.Event().wait()
+        self.steps_by_length[length] = self.steps_by_length.get(length, 0) + 1
+        return length
+
+    def sample(self, request, length):
+        right = 0
+        while right < request.drafted and self.random.random() < request.acceptance:
+            right += 1
+        for position in range(request.drafted):
+            self.verified[position] += 1
+            self.accepted[position] += position < right
+        request.tokens += [7] * (right + 1)
+        request.drafted = length
+        return [7] * (right + 1)
+
+    async def complete(self, http):
+        body = await http.json()
+        if flags.api_key and http.headers.get("Authorization") != f"Bearer {flags.api_key[0]}":
+            raise web.HTTPUnauthorized
+        acceptance = flags.acceptance / (10 if body.get("temperature", 0) >= 1 else 1)
+        name, prompt, limit = str(next(self.ids)), len(body.get("prompt", "chat")), body["max_tokens"]
+        request = self.requests[name] = SimpleNamespace(
+            prompt=prompt, limit=limit, acceptance=acceptance, tokens=[], drafted=0, done=asyncio.Event()
+        )
+        try:
+            await request.done.wait()
+        finally:
+            self.requests.pop(name, None)
+        return web.json_response({"choices": [{"token_ids": request.tokens[:limit], "message": {"content": "7"}}]})
+
+    async def tokenize(self, http):
+        if flags.no_tokenizer:
+            raise web.HTTPBadRequest
+        words = " ".join(each["content"] for each in (await http.json())["messages"]).split()
+        return web.json_response({"tokens": [len(word) for word in words]})
+
+    async def metrics(self, _):
+        lines = [
+            f'vllm:spec_decode_num_{name}_tokens_per_pos_total{{engine="0",position="{position}"}} {count}'
+            for name, counts in (("accepted", self.accepted), ("verified", self.verified))
+            for position, count in enumerate(counts)
+        ]
+        lines += [f'standin_steps_total{{length="{k}"}} {steps}' for k, steps in self.steps_by_length.items()]
+        return web.Response(text="\n".join(lines) + "\n")
+
+    async def models(self, _):
+        return web.json_response({"data": [{"id": "standin"}]})
+
+
+async def main():
+    time.perf_counter = lambda: clock
+    load_plugins()
+    config = EngineArgs.from_cli_args(flags).create_engine_config()
+    if flags.boot_error or (flags.dies_speculating and config.speculative_config):
+        print("(EngineCore pid=7) ERROR [core.py:1] torch.OutOfMemoryError: CUDA out of memory.")
+        sys.exit("RuntimeError: Engine core initialization failed. See root cause above.")
+    if flags.graphs:
+        print("INFO Graph capturing finished in 11 secs, took 0.75 GiB")
+    engine = Engine(Scheduler(config))
+    app = web.Application()
+    app.add_routes([web.get(path, engine.models) for path in ("/v1/models", "/health")])
+    app.add_routes([web.post(path, engine.complete) for path in ("/v1/completions", "/v1/chat/completions")])
+    app.add_routes([web.post("/tokenize", engine.tokenize), web.get("/metrics", engine.metrics)])
+    runner = web.AppRunner(app, handler_cancellation=True, handle_signals=True, access_log=None)
+    await runner.setup()
+    await web.TCPSite(runner, flags.host, flags.port).start()
+    print("INFO: Application startup complete.", flush=True)
+    await engine.run()
+
+
+asyncio.run(main())
