@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from datetime import datetime, timezone
 
 from drafttable.formats import Settings
@@ -125,7 +126,8 @@ class Profiler:
         while sizes := plan.next_round():
             try:
                 for size in sizes:
-                    plan.record(size, await batch.time_steps(size, route))
+                    started = time.monotonic()
+                    plan.record(size, await batch.time_steps(size, route), time.monotonic() - started)
                     self._tracker.update(plan.spent / min(survey.MOST_VISITS, 5 * len(survey.coarse_grid(top))))
             except DoesNotFitError as error:
                 overflows += 1

@@ -33,10 +33,12 @@ class Survey:
         self._acceptance = list(acceptance)
         self._visits: dict[int, list[Visit]] = {}
         self.spent = 0
+        self._seconds = 0.0
 
-    def record(self, size: int, visit: Visit) -> None:
+    def record(self, size: int, visit: Visit, seconds: float) -> None:
         self._visits.setdefault(size, []).append(visit)
         self.spent += 1
+        self._seconds += seconds
 
     def lower_top(self, top: int) -> None:
         self.top = top

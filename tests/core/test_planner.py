@@ -1,0 +1,122 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from drafttable.costs import Costs, banned_lengths
+from drafttable.gain import gain_of
+from drafttable.planner import losses, plan, plausible_reach
+from drafttable.profile import Profile, Transition
+from drafttable.table import Table
+from tests.support import PUBLISHED, engine, profile, published
+
+
+def planned(measured, acceptance=None):
+    return plan(Costs.of(measured), acceptance or measured.acceptance)
+
+
+def two_lengths(one, **more):
+    """Length 1 yields 1.5 tokens a step, so it wins wherever it takes under 15 ms."""
+    sizes = [8 * (index + 1) for index in range(len(one))]
+    return Profile(batch_sizes=sizes, step_ms={0: [10.0] * len(one), 1: one}, acceptance=[0.5], **more)
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_the_table_is_within_one_percent_at_every_sound_measured_batch_size(name):
+    data, measured = published(name), profile(name)
+    table, spiked = planned(measured), {spike.batch_size for spike in Costs.of(measured).spikes}
+    assert len(spiked) <= 4
+    for index, size in enumerate(data["batchSizes"]):
+        goodput = {int(k): (1 + sum(data["acceptance"][: int(k)])) / row[index] for k, row in data["stepMs"].items()}
+        assert size in spiked or goodput[table.length_at(size)] >= 0.99 * max(goodput.values())
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_the_table_loses_less_than_the_published_one(name):
+    measured = profile(name)
+    costs = Costs.of(measured)
+    loss = losses(costs, measured.acceptance)
+    theirs = costs.along(Table.parse(published(name)["publishedTable"]), loss).max()
+    assert costs.along(planned(measured), loss).max() <= 0.01 < theirs
+
+
+def test_the_lone_spike_at_160_is_not_a_range():
+    measured = profile()
+    assert planned(measured).to_json() == [[1, 34, 3], [35, 83, 2], [84, 214, 1], [215, 256, 0]]
+    assert (160, 1) in [spike[:2] for spike in Costs.of(measured).spikes]
+
+
+@given(st.lists(st.lists(st.floats(10, 10.4), min_size=5, max_size=5), min_size=3, max_size=3))
+def test_no_table_within_the_tolerance_has_fewer_ranges(rows):
+    step_ms = {k: [ms * (1 + 0.5 * k) for ms in row] for k, row in enumerate(rows)}
+    costs = Costs.of(Profile(batch_sizes=[1, 2, 3, 4, 5], step_ms=step_ms, acceptance=[0.5, 0.5]))
+    loss = losses(costs, [0.5, 0.5])
+    choices = [np.flatnonzero(column <= 0.01) for column in loss.T]
+    table = plan(costs, [0.5, 0.5])
+    assert costs.along(table, loss).max() <= 0.01
+    assert len(table.ranges) == min(len(Table.from_lengths(each).ranges) for each in itertools.product(*choices))
+
+
+def test_an_edge_sits_where_the_interpolated_lengths_cross():
+    assert planned(two_lengths([14.05, 16.05])).to_json() == [[1, 11, 1], [12, 16, 0]]
+
+
+@pytest.mark.parametrize("one", [[12.0, 12.0, 20.0, 12.0, 12.0], [20.0, 12.0, 12.0], [18.0, 18.0, 11.0, 18.0]])
+def test_a_lone_cell_that_no_repeat_confirms_makes_no_range(one):
+    assert len(planned(two_lengths(one)).ranges) == 1
+
+
+def test_a_spike_that_a_repeat_confirms_makes_a_range():
+    confirmed = two_lengths([12.0, 12.0, 20.0, 12.0, 12.0], repeats={0: [2] * 5, 1: [2] * 5})
+    assert [each.length for each in planned(confirmed).ranges] == [1, 0, 1]
+
+
+@pytest.mark.parametrize("one", [[12.0, 12.0, 20.0, 20.0, 21.0], [12.0, 12.0, 12.0, 20.0]])
+def test_a_cliff_is_not_a_spike(one):
+    assert [each.length for each in planned(two_lengths(one)).ranges] == [1, 0]
+
+
+def test_a_difference_inside_the_cells_spread_makes_no_range():
+    wobbly = [14.7, 15.3, 14.7, 15.3, 14.7]
+    assert len(planned(two_lengths(wobbly)).ranges) == 5
+    assert len(planned(two_lengths(wobbly, spread={0: [0.02] * 5, 1: [0.02] * 5})).ranges) == 1
+
+
+def test_the_table_runs_to_the_engines_largest_batch():
+    assert planned(two_lengths([12.0, 12.0], engine=engine(max_batch_size=64))).to_json() == [[1, 64, 1]]
+
+
+def test_a_length_is_planned_only_as_far_as_it_has_graphs():
+    costs = Costs.of(two_lengths([12.0, 12.0]), reach={0: 16, 1: 5})
+    assert plan(costs, [0.5]).to_json() == [[1, 5, 1], [6, 16, 0]]
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+@pytest.mark.parametrize("factor", [0, 2 / 3, 4 / 3])
+def test_the_graphs_asked_for_cover_the_tables_of_shifted_traffic(name, factor):
+    measured = profile(name)
+    reach = plausible_reach(Costs.of(measured), measured.acceptance)
+    shifted = [rate * factor for rate in measured.acceptance]
+    costs = Costs.of(measured)
+    assert costs.along(plan(Costs.of(measured, reach), shifted), losses(costs, shifted)).max() <= 0.01
+
+
+def test_no_graphs_are_asked_for_where_a_length_cannot_win():
+    measured = profile()
+    assert plausible_reach(Costs.of(measured), measured.acceptance)[3] < 128
+
+
+def test_of_an_unsafe_pair_the_less_useful_length_is_never_planned():
+    measured = profile().replace(unsafe_transitions=[Transition(lengths=(2, 1), outcome="stalled")])
+    assert banned_lengths(measured) == [2]
+    assert set(planned(measured).reach()) == {0, 1, 3}
+    assert 2 not in plausible_reach(Costs.of(measured), measured.acceptance)
+
+
+def test_the_gain_names_its_baseline_its_load_and_its_basis():
+    measured = two_lengths([12.0, 30.0])
+    assert str(gain_of(measured, planned(measured))) == "+100% vs fixed 1 at batch 16 (predicted)"
+    own = measured.replace(own_table=Table.constant(0, 16))
+    assert str(gain_of(own, planned(own))) == "+25% vs the server's own table at batch 8 (predicted)"

@@ -1,0 +1,30 @@
+"""Data and small builders that several test folders use."""
+
+import json
+from pathlib import Path
+
+import yaml
+
+from drafttable.formats import Engine
+from drafttable.profile import Profile
+
+ROOT = Path(__file__).parents[1]
+PROFILES = ROOT / "tests/data/profiles"
+PUBLISHED = sorted(path.stem for path in PROFILES.glob("*.json"))
+
+
+def published(name):
+    return json.loads((PROFILES / f"{name}.json").read_text())
+
+
+def profile(name="h100-qwen3-32b-tp2-eagle3"):
+    return Profile.from_data(published(name), name)
+
+
+def engine(**changes):
+    facts = {"vllm_version": "0.35.0", "model": "m", "device": "d", "method": "eagle3"}
+    return Engine(**facts | {"max_length": 3, "max_batch_size": 256, "max_model_len": 4096} | changes)
+
+
+def example(name):
+    return yaml.safe_load((ROOT / "examples" / f"{name}.yaml").read_text())
