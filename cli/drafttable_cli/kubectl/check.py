@@ -1,0 +1,85 @@
+"""kubectl drafttable check"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from drafttable.errors import InputError
+from drafttable_cli.inputs import FILE
+from drafttable_cli.kubectl import preflight
+from drafttable_cli.kubectl.cluster import Cluster
+from drafttable_cli.kubectl.options import cluster_of, draft_table_names, emit, kubectl_options
+from drafttable_cli.kubectl.preflight.case import Case, Point
+from drafttable_cli.kubectl.text import beside
+from drafttable_cli.manifests import _objects
+from drafttable_operator import naming
+from drafttable_operator.api.spec import API_VERSIONS, DraftTable
+from drafttable_operator.objects import dig
+from drafttable_operator.workload import Target
+
+KINDS = {kind.lower() + plural: kind for kind in API_VERSIONS for plural in ("", "s")}
+KINDS |= {"deploy": "Deployment", "sts": "StatefulSet", "lws": "LeaderWorkerSet"}
+COLORS = {"yes": "green", "no": "red", "unknown": "yellow"}
+
+
+@click.command()
+@click.argument("what", metavar="[KIND/NAME | NAME]", required=False, shell_complete=draft_table_names)
+@click.option("-f", "--filename", "paths", type=FILE, multiple=True, help="YAML with a DraftTable; - is standard input.")
+@kubectl_options
+@click.pass_context
+def check(context: click.Context, what: str | None, paths: tuple[Path, ...]) -> None:
+    """Say whether a workload will work, before any GPU is spent.
+
+    Give a DraftTable file with -f, a workload such as deployment/NAME, or the NAME of a DraftTable in
+    the cluster. Nothing is changed. Each point is answered yes, no or unknown, and a no exits with 1.
+    """
+    if bool(what) == bool(paths):
+        raise InputError("give either -f FILE, or a workload such as deployment/NAME, or a DraftTable's name")
+    case = _named(cluster_of(context), what) if what else _from_files(cluster_of(context), paths)
+    points = preflight.run(case)
+    target, passed = Target.of(case.resource), all(each.answer != "no" for each in points)
+    data = {"namespace": target.namespace, "target": str(target), "passed": passed}
+    emit(context, data | {"points": [each._asdict() for each in points]}, _describe(target, points))
+    context.exit(0 if passed else 1)
+
+
+def _named(cluster: Cluster, what: str) -> Case:
+    kind, _, name = what.rpartition("/")
+    kind = kind.lower().partition(".")[0]
+    if kind in ("", "dt", "drafttable", naming.PLURAL):
+        resource = DraftTable.from_data(cluster.draft_tables(name)[0], f"DraftTable {name}")
+        return Case(replace(cluster, namespace=resource.namespace), resource)
+    if kind not in KINDS:
+        raise InputError(f"{what}: the kind must be one of {', '.join(API_VERSIONS).lower()}")
+    namespace = cluster.current_namespace()
+    metadata, spec = {"name": "preflight", "namespace": namespace}, {"targetRef": {"kind": KINDS[kind], "name": name}}
+    resource = DraftTable.from_data({"metadata": metadata, "spec": spec}, what)
+    return Case(replace(cluster, namespace=namespace), resource, is_bare=True)
+
+
+def _from_files(cluster: Cluster, paths: tuple[Path, ...]) -> Case:
+    found = [(str(path), obj) for path in paths for obj in _objects(path)]
+    resources = [(source, obj) for source, obj in found if obj.get("kind") == naming.KIND]
+    if len(resources) != 1:
+        raise InputError(f"{', '.join(map(str, paths))}: expected one DraftTable, found {len(resources)}")
+    source, manifest = resources[0]
+    resource = DraftTable.from_data(manifest, source)
+    namespace = dig(manifest, "metadata", "namespace") or cluster.current_namespace()
+    if cluster.namespace not in (None, namespace):
+        raise InputError(f"{source}: metadata.namespace is {namespace}, but -n says {cluster.namespace}")
+    resource = resource.replace(metadata=resource.metadata.replace(namespace=namespace))
+    return Case(replace(cluster, namespace=namespace), resource, manifest, [obj for _, obj in found])
+
+
+def _describe(target: Target, points: list[Point]) -> str:
+    lines = [click.style(f"{target} in namespace {target.namespace}", bold=True), ""]
+    width = max(len(each.name) for each in points) + 2
+    for name, answer, message in points:
+        lines += beside(click.style(answer.ljust(9), fg=COLORS[answer], bold=True) + name.ljust(width), message)
+    count = Counter(each.answer for each in points)
+    outcome = "It will not work as it stands" if count["no"] else "Nothing found in the way"
+    return "\n".join([*lines, "", f"{outcome}: {', '.join(f'{count[answer]} {answer}' for answer in COLORS)}."])

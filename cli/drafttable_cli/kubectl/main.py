@@ -1,0 +1,52 @@
+"""The entry points that kubectl finds on PATH: the plugin, and its completion."""
+
+from __future__ import annotations
+
+import io
+import sys
+
+import click
+from click.shell_completion import ShellComplete
+
+from drafttable import __version__
+from drafttable.errors import DraftTableError, InputError
+from drafttable_cli.kubectl.check import check
+from drafttable_cli.kubectl.options import kubectl_options, split_short_flags
+from drafttable_cli.kubectl.report import report
+from drafttable_cli.kubectl.retune import retune
+from drafttable_cli.kubectl.status import status
+from drafttable_cli.kubectl.text import plain
+
+NAME = "kubectl drafttable"
+OFFER_FILES, NO_FILES = ":0", ":4"
+"""The last line of a completion, in the protocol of kubectl's command-line library."""
+
+
+@click.group(
+    commands=[check, report, retune, status],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@kubectl_options
+@click.version_option(__version__)
+def cli() -> None:
+    """See what DraftTable did in a cluster, and what it gained."""
+
+
+def main(args: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Not every locale has the bar's characters.
+    try:
+        cli.main(split_short_flags(sys.argv[1:] if args is None else args), prog_name=NAME)
+    except DraftTableError as error:
+        click.echo(f"{NAME}: {plain(str(error))}", err=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def complete(args: list[str] | None = None) -> None:
+    """kubectl passes the words after the plugin's name. The last is the one being typed."""
+    *words, typed = split_short_flags(sys.argv[1:] if args is None else args) or [""]
+    items = ShellComplete(cli, {}, NAME, "").get_completions(words, typed)
+    for item in items:
+        if item.type == "plain":
+            click.echo(f"{item.value}\t{item.help}" if item.help else item.value)
+    click.echo(OFFER_FILES if any(item.type != "plain" for item in items) else NO_FILES)

@@ -1,0 +1,74 @@
+"""What shows of how a container starts vLLM. A command may be a shell program, so it is searched, never parsed."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from drafttable_operator.objects import Object
+
+OFFICIAL_IMAGE = re.compile(r"(?:^|/)vllm/vllm-openai[-\w]*(?::v?(\d+\.\d+\.\d+)?[^@]*)?(?:@.*)?$")
+"""Other images, llm-d's among them, number their tags in their own way."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    image: str
+    has_command: bool
+    script: str
+    """The command and its arguments as written, less shell comments."""
+    env: dict[str, str | None]
+    """None where the value comes from another object."""
+
+    @classmethod
+    def of(cls, container: Object) -> Launch:
+        words = [*(container.get("command") or []), *(container.get("args") or [])]
+        script = " ".join(re.sub(r"(?m)^\s*#.*$", "", str(word)) for word in words)
+        env = {
+            each["name"]: None if "valueFrom" in each else str(each.get("value", ""))
+            for each in container.get("env") or []
+        }
+        return cls(container.get("image", ""), bool(container.get("command")), script, env)
+
+    @property
+    def text(self) -> str:
+        """The script, with the variables filled in that the container spells out."""
+
+        def value(match: re.Match[str]) -> str:
+            known = self.env.get(match[1] or match[2] or match[3])
+            return match[0] if known is None else known
+
+        return re.sub(r"\$(?:\((\w+)\)|\{(\w+)\}|(\w+))", value, self.script)
+
+    @property
+    def is_official(self) -> bool:
+        return bool(OFFICIAL_IMAGE.search(self.image))
+
+    @property
+    def version(self) -> str | None:
+        return match[1] if (match := OFFICIAL_IMAGE.search(self.image)) else None
+
+    @property
+    def shows_all_flags(self) -> bool:
+        direct = re.search(r"vllm\s+serve|vllm\.entrypoints", self.text) or (self.is_official and not self.has_command)
+        return bool(direct) and not re.search(r"[$`]|--config[= ]", self.text)
+
+    def flag(self, *names: str) -> str | None:
+        """The word after the last of these flags, or "" if none follows. vLLM reads _ and - alike."""
+        spellings = "|".join(re.sub(r"(?<=\w)-", "[-_]", name) for name in names)
+        found = re.findall(rf"""(?<![\w-])(?:{spellings})(?![\w-])[=\s"']*([^\s"'\\;]*)""", self.text)
+        return found[-1] if found else None
+
+    def degree(self, *names: str) -> int | None:
+        """The value of a parallelism flag: 1 without the flag, None if it is no plain number."""
+        value = self.flag(*names)
+        return 1 if value is None else int(value) if value.isdecimal() else None
+
+    @property
+    def method(self) -> str | None:
+        in_json = re.search(r"""(?<!\w)method\\?["']?\s*[:= ]\s*\\?["']?(\w+)""", self.text)
+        return self.flag("--spec-method") or (in_json[1] if in_json and self.has_drafter else None)
+
+    @property
+    def has_drafter(self) -> bool:
+        return self.flag("--speculative-config", "-sc", "--spec-method", "--spec-model") is not None

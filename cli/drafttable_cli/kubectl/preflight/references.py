@@ -1,0 +1,59 @@
+"""Whether the files that the spec points to can be read, by the code that will read them."""
+
+from __future__ import annotations
+
+import base64
+import tempfile
+from pathlib import Path
+
+from drafttable.errors import InputError
+from drafttable.profile import Profile
+from drafttable_cli.kubectl.preflight.case import Answer, Case
+from drafttable_operator.api.spec import KeyRef
+from drafttable_operator.objects import dig
+from drafttable_tuner.prompts import read_prompts
+
+
+def prompts(case: Case) -> Answer:
+    source = case.resource.spec.prompts
+    if source and (claim := source.persistent_volume_claim):
+        if not case.find("PersistentVolumeClaim", claim.claim_name):
+            return "no", f"PersistentVolumeClaim {claim.claim_name} does not exist"
+        return "unknown", f"the claim exists, but only a pod can read {claim.path}. Try a copy with drafttable prompts"
+    if not (source and (ref := source.config_map_key_ref)):
+        return "yes", "the built-in set. A sample of your own traffic in spec.prompts gives a truer table"
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"key-{ref.key[-100:]}")  # The reader goes by the extension.
+        try:
+            path.write_bytes(_content(case, ref))
+            sample = read_prompts(path)
+        except InputError as error:
+            return "no", str(error).replace(str(path), f"{ref.name}/{ref.key}")
+    return "yes", ". ".join([f"{sample.total} in {ref.name}/{ref.key}", *sample.notes])
+
+
+def profile(case: Case) -> Answer | None:
+    if not (ref := case.resource.spec.profile_ref):
+        return None
+    try:
+        found = Profile.from_json(_content(case, ref), f"{ref.name}/{ref.key}")
+    except InputError as error:
+        return "no", str(error)
+    if found.verdict and found.verdict.outcome == "Inconclusive":
+        return "no", f"{found.verdict.message} To use it anyway, remove its verdict"
+    origin = f", measured for {found.engine.model} on {found.engine.device}" if found.engine else ""
+    return "yes", f"lengths {found.lengths} up to batch size {found.batch_sizes[-1]}{origin}"
+
+
+def _content(case: Case, ref: KeyRef) -> bytes:
+    if not (found := case.find("ConfigMap", ref.name)):
+        raise InputError(f"ConfigMap {ref.name} does not exist")
+    if (text := dig(found, "data", ref.key)) is not None:
+        return str(text).encode(errors="replace")
+    if (binary := dig(found, "binaryData", ref.key)) is not None:
+        try:
+            return base64.b64decode(str(binary))
+        except ValueError:
+            raise InputError(f"ConfigMap {ref.name}: binaryData.{ref.key} is not base64") from None
+    keys = [str(key) for field in ("data", "binaryData") for key in found.get(field) or {}]
+    raise InputError(f"ConfigMap {ref.name} has no key {ref.key}. Its keys: {', '.join(keys[:10]) or 'none'}")

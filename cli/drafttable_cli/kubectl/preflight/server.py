@@ -1,0 +1,146 @@
+"""Whether this vLLM can follow a table. The plugin makes the same checks for certain, before any weights load."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from drafttable.formats import release
+from drafttable.rundir import PLUGIN_NAME
+from drafttable.upgrade import RECOMMENDED
+from drafttable_cli.kubectl.preflight.case import Answer, Case, Point, why_no_job
+from drafttable_cli.kubectl.preflight.launch import Launch
+from drafttable_operator.manifests.parts import config_map_sources
+from drafttable_operator.objects import dig
+from drafttable_operator.workload import Workload
+from drafttable_vllm.support import FULL_LENGTH_ONLY, MAY_ABSTAIN, OLDEST, check_version
+
+
+def version(launch: Launch) -> Answer:
+    if not launch.version:
+        return "unknown", f"the image {launch.image} does not name a vLLM release. It must be 0.31 or later"
+    if problem := check_version(launch.version):
+        return "no", problem.message
+    return "yes", f"vLLM {launch.version}, by the image's tag"
+
+
+def drafter(case: Case, launch: Launch) -> Answer:
+    ours = case.resource.spec.speculative
+    if ours and (ours.method or ours.model):
+        return "yes", f"{' with '.join(filter(None, [ours.method, ours.model]))}, from spec.speculative"
+    if launch.has_drafter:
+        return "yes", f"{launch.method or 'one'}, from the server's command"
+    if case.is_bare:
+        return "unknown", "the server's command shows none, so the DraftTable must name one in spec.speculative"
+    if not launch.shows_all_flags or "speculator" in launch.text.lower():
+        return "unknown", "none in spec.speculative, and the server may get one from a script, a file or its checkpoint"
+    return "no", "neither the server's command nor spec.speculative names one. Add it to spec.speculative"
+
+
+def plugin_loads(case: Case, workload: Workload, launch: Launch) -> Answer:
+    """Admission extends PYTHONPATH and VLLM_PLUGINS. It cannot see the image's, a Secret's or a script's."""
+    for name, remedy in (("PYTHONPATH", "$PYTHONPATH"), ("VLLM_PLUGINS", PLUGIN_NAME)):
+        for value in re.findall(rf"(?<![\w{{]){name}=(\S*)", launch.script):
+            if name not in value and PLUGIN_NAME not in value:
+                return "no", f"the command overwrites {name}, which shuts the plugin out. Keep {remedy} in it"
+    if found := re.search(r"\bunset\s+PYTHONPATH|\benv\s+(-i|-u\s*PYTHONPATH)\b|\bpython[\d.]*\s+-[IE]\b", launch.script):
+        return "no", f"the command drops PYTHONPATH with `{found[0]}`, which shuts the plugin out"
+
+    seen = {*launch.env, *case.resource.spec.server.image_env.to_data()}
+    for name in ("PYTHONPATH", "VLLM_PLUGINS"):
+        sources = [] if name in seen else config_map_sources(workload.container, name)
+        if any(dig(case.find("ConfigMap", source), "data", key) is not None for source, key in sources):
+            seen.add(name)
+    if not (unseen := [name for name in ("PYTHONPATH", "VLLM_PLUGINS") if name not in seen]):
+        return "yes", "PYTHONPATH and VLLM_PLUGINS are where admission can extend them"
+    secret = " or a Secret" if any("secretRef" in each for each in workload.container.get("envFrom") or []) else ""
+    message = f"if the image{secret} sets {' or '.join(unseen)}, copy the value to spec.server.imageEnv"
+    if (target := workload.target).kind in ("Deployment", "StatefulSet"):
+        container = workload.container["name"]
+        message += f". To see: kubectl -n {target.namespace} exec {target} -c {container} -- printenv {' '.join(unseen)}"
+    return "unknown", message
+
+
+def traps(case: Case, workload: Workload, launch: Launch) -> list[Point]:
+    """Only those that may apply get a line."""
+    found = [*_parallelism(case, workload, launch), *_oldest_release(case, launch), *_cautions(case, launch)]
+    if not launch.shows_all_flags:
+        return [*found, Point("flags", "unknown", "a script, a variable or a file may add flags that do not show")]
+    return found or [Point("flags", "yes", "none that is known to defeat a table")]
+
+
+def _method(case: Case, launch: Launch) -> str | None:
+    return case.resource.spec.overrides.get("method") or launch.method
+
+
+def _parallelism(case: Case, workload: Workload, launch: Launch) -> Iterator[Point]:
+    if (ranks := launch.degree("--data-parallel-size", "-dp")) != 1:
+        is_old = launch.version and release(launch.version) < RECOMMENDED
+        yield Point(
+            "data parallel",
+            "no" if ranks and (is_old or launch.flag("--enable-expert-parallel") is not None) else "unknown",
+            "vLLM drops the table under data parallelism (from 0.35, only for MoE models). Use separate replicas",
+        )
+    stages = launch.degree("--pipeline-parallel-size", "-pp")
+    if stages != 1 and not why_no_job(case.resource.spec, workload):
+        yield Point(
+            "pipeline",
+            "no" if stages else "unknown",
+            "the Job cannot time steps under pipeline parallelism. Set spec.table, and spec.tuning.policy to Never",
+        )
+
+
+def _oldest_release(case: Case, launch: Launch) -> Iterator[Point]:
+    if launch.version and release(launch.version) != OLDEST:
+        return
+    if (method := _method(case, launch)) in FULL_LENGTH_ONLY:
+        yield Point(
+            "short drafts",
+            "no" if launch.version else "unknown",
+            f"in vLLM 0.31 the {method} drafter crashes on any shorter length. Use 0.35, or another drafter",
+        )
+    if launch.flag("--no-async-scheduling") is not None or launch.flag("--distributed-executor-backend") == "ray":
+        yield Point(
+            "scheduling",
+            "no" if launch.version and launch.env.get("VLLM_USE_V2_MODEL_RUNNER") == "1" else "unknown",
+            "async scheduling is off, and then the V2 model runner of vLLM 0.31 ignores the table. Use 0.35",
+        )
+    if launch.version and not launch.has_drafter:
+        yield Point(
+            "clients",
+            "unknown",
+            "with speculation on, vLLM 0.31 rejects requests that set min_p or logit_bias. If yours do, use 0.35",
+        )
+
+
+def _cautions(case: Case, launch: Launch) -> Iterator[Point]:
+    method, entrypoint = _method(case, launch), case.resource.spec.server.entrypoint
+    cautions = [
+        (
+            "entrypoint",
+            not launch.has_command and not launch.is_official and entrypoint == "VllmServe",
+            "the container has no command. If its image does not run `vllm serve`, set spec.server.entrypoint",
+        ),
+        (
+            "model runner",
+            launch.env.get("VLLM_USE_V2_MODEL_RUNNER") == "0" and launch.flag("--enforce-eager") is None,
+            "the V1 runner gives up full CUDA graphs when it has a table, so a fixed length may win the verdict",
+        ),
+        (
+            "KV transfer",
+            launch.flag("--kv-transfer-config") is not None,
+            "with a table, steps that take over a request from a prefill server miss their graphs. The Job runs "
+            "without KV transfer and cannot see that cost",
+        ),
+        (
+            "hybrid model",
+            method in MAY_ABSTAIN,
+            f"if the model has Mamba layers, do not use {method}: steps without a draft may corrupt its output",
+        ),
+        (
+            "scheduler",
+            launch.flag("--scheduler-cls") is not None,
+            "the plugin hooks vLLM's own scheduler, and this one may not build on it",
+        ),
+    ]
+    return (Point(name, "unknown", message) for name, applies, message in cautions if applies)

@@ -1,0 +1,33 @@
+"""kubectl drafttable report"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from drafttable.bundle import PROFILE_FILE
+from drafttable.profile import Profile
+from drafttable_cli.kubectl.options import cluster_of, draft_table_names, emit, kubectl_options
+from drafttable_cli.kubectl.snapshot import take
+from drafttable_cli.report import out_option, write_report
+from drafttable_operator.objects import dig
+
+
+@click.command()
+@click.argument("name", shell_complete=draft_table_names)
+@out_option
+@kubectl_options
+@click.pass_context
+def report(context: click.Context, name: str, out: Path) -> None:
+    """Write one HTML page on a DraftTable: its profile, its gain and its replicas."""
+    cluster = cluster_of(context)
+    snapshot = take(cluster, cluster.draft_tables(name)[0])
+    profile = None
+    # The ConfigMap may keep a profile that is out of use, so the status decides whether there is one.
+    if (status := snapshot.status) and status.profile and status.config_map:
+        stored = dig(cluster.get("configmaps", status.config_map), "data", PROFILE_FILE)
+        profile = stored and Profile.from_json(stored, f"ConfigMap {status.config_map}: {PROFILE_FILE}")
+    write_report(out, f"{snapshot.namespace}/{snapshot.name}", profile, snapshot)
+    lacking = "" if profile else " There is no profile, so it shows only the replicas."
+    emit(context, {"name": name, "file": str(out), "hasProfile": bool(profile)}, f"Wrote {out}.{lacking}")

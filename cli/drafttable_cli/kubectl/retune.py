@@ -1,0 +1,40 @@
+"""kubectl drafttable retune"""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+import time
+
+import click
+
+from drafttable.errors import DraftTableError
+from drafttable_cli.kubectl.cluster import DRAFT_TABLES
+from drafttable_cli.kubectl.options import cluster_of, draft_table_names, emit, kubectl_options
+from drafttable_cli.kubectl.preflight.case import why_no_job
+from drafttable_operator import naming
+from drafttable_operator.api.spec import DraftTable
+from drafttable_operator.objects import timestamp
+from drafttable_operator.workload import Workload
+
+
+@click.command()
+@click.argument("name", shell_complete=draft_table_names)
+@kubectl_options
+@click.pass_context
+def retune(context: click.Context, name: str) -> None:
+    """Measure the profile again. The current table serves until the new one is ready."""
+    cluster = cluster_of(context)
+    resource = DraftTable.from_data(cluster.draft_tables(name)[0], f"DraftTable {name}")
+    token = f"{timestamp(time.time())}-{secrets.token_hex(3)}"
+    cluster.run("annotate", "--overwrite", DRAFT_TABLES, name, f"{naming.RETUNE_ANNOTATION}={token}")
+
+    workload = None
+    with contextlib.suppress(DraftTableError):  # Asking needs no right to read the target.
+        found = cluster.workload(resource.spec.target_ref)
+        workload = Workload.of(resource, found) if found else None
+    obstacle = why_no_job(resource.spec, workload)
+    follow = f"kubectl drafttable status {name} -n {resource.namespace} --watch"
+    outlook = f", but no Job will run while {obstacle}." if obstacle else f". To follow it:\n  {follow}"
+    data = {"name": name, "namespace": resource.namespace, "token": token, "jobWillRun": not obstacle}
+    emit(context, data | {"obstacle": obstacle}, f"Asked for a new profile of {name}{outlook}")

@@ -1,0 +1,128 @@
+"""One look at a DraftTable: its status, and what its sidecars know that the status leaves out."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Annotated
+from urllib.parse import quote
+
+from pydantic import Field
+
+from drafttable.errors import InputError
+from drafttable.model import Model, parse_json
+from drafttable.profile import MAX_BATCH_SIZE, BatchSize, Length
+from drafttable.replica import SIDECAR_PORT, STATUS_PATH
+from drafttable.table import Table
+from drafttable_cli.kubectl.cluster import Cluster, KubectlError
+from drafttable_cli.kubectl.text import plain, plain_data
+from drafttable_operator.api.status import Condition, Status
+from drafttable_operator.objects import Object, dig
+
+SIDECAR_TIMEOUT_S = 8
+PASSING = ("Tuning", "Starting", "CanaryStarting", "RollingOut", "WaitingForRollout")
+"""Reasons for not being ready that go away by themselves."""
+
+
+class Reading(Model):
+    """Part of a ReplicaReport. All is optional, because the sidecar may be of another release."""
+
+    batch_size: int = Field(default=0, ge=0, le=MAX_BATCH_SIZE)
+    fault: str | None = Field(default=None, max_length=1000)
+    mismatch: str | None = Field(default=None, max_length=1000)
+    costs: list[tuple[BatchSize, Length, Annotated[float, Field(gt=0, le=1e7)]]] = Field(
+        default_factory=list, max_length=1000, exclude=True
+    )
+    """Step times in milliseconds, learned from live traffic."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    name: str
+    namespace: str
+    mode: str
+    generation: int
+    status: Status | None
+    readings: dict[str, Reading] = field(default_factory=dict)
+    """By pod."""
+    unread: str | None = None
+    """Why some replica has no reading."""
+
+    @classmethod
+    def of(cls, obj: Object) -> Snapshot:
+        """The spec is not parsed: the status of an invalid one is the one most worth seeing."""
+        obj = plain_data(obj)
+        metadata, status = obj["metadata"], obj.get("status")
+        return cls(
+            name=metadata["name"],
+            namespace=metadata["namespace"],
+            mode=dig(obj, "spec", "mode") or "Adaptive",
+            generation=metadata.get("generation", 1),
+            status=Status.from_data(status, f"the status of {metadata['name']}") if status else None,
+        )
+
+    @property
+    def table(self) -> Table | None:
+        return self.status and (self.status.live_table or self.status.table)
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((each for each in self.status.conditions if each.type == kind), None) if self.status else None
+
+    @property
+    def is_ready(self) -> bool:
+        return bool((ready := self.condition("Ready")) and ready.status == "True")
+
+    @property
+    def next_step(self) -> str | None:
+        """What the user has to do, if anything."""
+        if not self.status or self.status.observed_generation < self.generation:
+            return (
+                f"the operator has not seen this {'change' if self.status else 'DraftTable'} yet. If that lasts: "
+                f"kubectl drafttable check {self.name} -n {self.namespace}"
+            )
+        if (ready := self.condition("Ready")) and not self.is_ready:
+            return None if ready.reason in PASSING else ready.message
+        if self.status.profile and self.status.profile.stale and self.status.profile.source == "Job":
+            return (
+                "the server has changed since it was measured. To measure again: "
+                f"kubectl drafttable retune {self.name} -n {self.namespace}"
+            )
+        applied = self.condition("Applied")
+        return applied.message if applied and applied.reason == "RecommendOnly" else None
+
+    def to_data(self) -> Object:
+        return {
+            "name": self.name,
+            "namespace": self.namespace,
+            "mode": self.mode,
+            "ready": self.is_ready,
+            "nextStep": self.next_step,
+            "status": self.status and self.status.to_data(),
+            "traffic": {pod: reading.to_data() for pod, reading in self.readings.items()},
+            "trafficError": self.unread,
+        }
+
+
+def take(cluster: Cluster, obj: Object) -> Snapshot:
+    snapshot = Snapshot.of(obj)
+    replicas = (snapshot.status and snapshot.status.replicas) or []
+    # A replica that has reported nothing to the operator has no sidecar, or one that would only time out.
+    pods = [each.name for each in replicas if each.corrections is not None or each.table]
+    with ThreadPoolExecutor(16) as pool:
+        answers = dict(zip(pods, pool.map(lambda pod: _ask(cluster, snapshot.namespace, pod), pods), strict=True))
+    return replace(
+        snapshot,
+        readings={pod: each for pod, each in answers.items() if isinstance(each, Reading)},
+        unread=next((plain(each) for each in answers.values() if isinstance(each, str)), None),
+    )
+
+
+def _ask(cluster: Cluster, namespace: str, pod: str) -> Reading | str:
+    path = f"/api/v1/namespaces/{namespace}/pods/{quote(pod, safe='')}:{SIDECAR_PORT}/proxy{STATUS_PATH}"
+    try:
+        answer = cluster.run("get", "--raw", path, timeout_s=SIDECAR_TIMEOUT_S)
+        return Reading.from_data(plain_data(parse_json(answer, "its answer")), "its answer")
+    except (KubectlError, InputError, RecursionError) as error:
+        if isinstance(error, KubectlError) and error.is_forbidden:
+            return f"seeing it takes the right to get pods/proxy in namespace {namespace}"
+        return f"the sidecar of {pod} could not be read through the API server: {error}"

@@ -1,0 +1,65 @@
+"""kubectl drafttable status"""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import NoReturn
+
+import click
+
+from drafttable_cli.kubectl.cluster import KubectlError
+from drafttable_cli.kubectl.options import cluster_of, draft_table_names, emit, kubectl_options
+from drafttable_cli.kubectl.snapshot import take
+from drafttable_cli.kubectl.text import columns, plain
+from drafttable_cli.kubectl.view import describe
+
+WATCH_S = 2
+
+
+@click.command()
+@click.argument("name", required=False, shell_complete=draft_table_names)
+@click.option("-w", "--watch", is_flag=True, help="Keep it up to date until Ctrl-C.")
+@kubectl_options
+@click.pass_context
+def status(context: click.Context, name: str | None, watch: bool) -> None:
+    """Show the table, the traffic on it, and what to do next.
+
+    With no NAME, for every DraftTable in the namespace.
+    """
+    if watch:
+        _watch(context, name)
+    emit(context, *_look(context, name))
+
+
+def _look(context: click.Context, name: str | None) -> tuple[object, str]:
+    cluster = cluster_of(context)
+    snapshots = [take(cluster, each) for each in cluster.draft_tables(name)]
+    data = [each.to_data() for each in snapshots]
+    text = f"\n\n{'─' * columns()}\n\n".join(describe(each, time.time()) for each in snapshots)
+    return (
+        data[0] if name else {"items": data},
+        text or f"There is no DraftTable in namespace {plain(cluster.current_namespace())}.",
+    )
+
+
+def _watch(context: click.Context, name: str | None) -> NoReturn:
+    """It polls, because traffic moves without any change to the resource."""
+    for_people = "output" not in context.meta
+    shown: object = None
+    while True:
+        try:
+            data, text = _look(context, name)
+        except KubectlError as error:
+            if shown is None:
+                raise
+            if shown != str(error):
+                click.echo(f"Trying again: {plain(str(error))}", err=True)
+            shown = str(error)
+        else:
+            if shown != (latest := text if for_people else data):
+                if for_people and sys.stdout.isatty():
+                    click.clear()
+                emit(context, data, f"{text}\n", stream=True)
+            shown = latest
+        time.sleep(WATCH_S)

@@ -1,0 +1,145 @@
+"""A snapshot, as `status` draws it."""
+
+from __future__ import annotations
+
+import os.path
+from collections.abc import Iterable, Iterator, Sequence
+
+import click
+
+from drafttable_cli.kubectl import bar
+from drafttable_cli.kubectl.snapshot import Snapshot
+from drafttable_cli.kubectl.text import beside, columns
+from drafttable_operator.api.status import Replica, Status
+from drafttable_operator.objects import seconds
+
+LABEL_WIDTH = 12
+CHANGES_SHOWN = 5
+
+
+def describe(snapshot: Snapshot, now: float) -> str:
+    blocks: list[Iterable[str]] = [_heading(snapshot)]
+    if status := snapshot.status:
+        names = _short_names(status)
+        blocks += [
+            _table(snapshot, names),
+            _worth(status),
+            _replicas(snapshot, status.replicas or [], names),
+            _changes(status, names, now),
+            [line for note in [*(status.warnings or []), status.upgrade] if note for line in _row("Note", note)],
+        ]
+    if step := snapshot.next_step:
+        blocks.append(_row("Next step", step, "yellow"))
+    return "\n\n".join(filter(None, ("\n".join(block) for block in blocks)))
+
+
+def _label(text: str, color: str | None = None) -> str:
+    return click.style(text.ljust(LABEL_WIDTH), bold=True, fg=color) if text else " " * LABEL_WIDTH
+
+
+def _row(label: str, text: str, color: str | None = None) -> list[str]:
+    return beside(_label(label, color), text)
+
+
+def _heading(snapshot: Snapshot) -> Iterator[str]:
+    status, ready = snapshot.status, snapshot.condition("Ready")
+    target = f", for {status.columns.target}" if status else ""
+    yield from _row("DraftTable", f"{snapshot.name} in {snapshot.namespace}{target} ({snapshot.mode})")
+    if not (status and ready):
+        return
+    degraded = snapshot.condition("Degraded")
+    if snapshot.is_ready:
+        label, color = "Ready", "green"
+    else:
+        label, color = ("Degraded", "red") if degraded and degraded.status == "True" else ("Not ready", "yellow")
+    yield from _row(label, ready.reason if ready.message == snapshot.next_step else ready.message, color)
+    # A plain "Tuned" only repeats the table and the verdict, which follow.
+    if (tuned := snapshot.condition("Tuned")) and tuned.reason != "Tuned" and tuned.message != ready.message:
+        yield from _row("Tuning", tuned.message)
+    if (job := status.tuning) and job.gpu_minutes_expected and job.phase != "Done":
+        yield from _row("Spent", f"{job.gpu_minutes_spent or 0:g} of about {job.gpu_minutes_expected:g} GPU-minutes")
+
+
+def _table(snapshot: Snapshot, names: dict[str, str]) -> Iterator[str]:
+    if not (snapshot.status and (table := snapshot.table)):
+        yield from _row("Table", "none yet")
+        return
+    marks = {f"{names[pod]}: {each.batch_size or 'idle'}": each.batch_size for pod, each in snapshot.readings.items()}
+    yield from (_label(label) + line for label, line in bar.draw(table, marks, columns() - LABEL_WIDTH))
+    if snapshot.unread:
+        yield from _row("" if marks else "Traffic", f"not shown: {snapshot.unread}")
+    if snapshot.status.table not in (None, table):
+        yield from _row("Corrected", f"on live traffic, from {snapshot.status.table}")
+
+
+def _worth(status: Status) -> Iterator[str]:
+    if status.gain:
+        yield from _row("Gain", str(status.gain))
+    if verdict := status.verdict:
+        yield from _row("Verdict", verdict.message)
+        for each in verdict.ratios:
+            yield from _row(
+                "",
+                f"at {each.concurrency} open requests the table gave {each.table_to_fixed:.2f}x fixed "
+                f"{verdict.fixed_length}, {each.table_to_no_speculation:.2f}x no speculation",
+            )
+    elif status.profile:
+        yield from _row("Verdict", "none: the table was not measured against a fixed length or no speculation")
+    if profile := status.profile:
+        yield from _row("Acceptance", f"{_rates(profile.acceptance)} by position, as profiled")
+        facts = [profile.engine, profile.measured_at and f"measured {profile.measured_at[:10]}"]
+        yield from _row("Profile", "; ".join(filter(None, [*facts, "stale" if profile.stale else None])))
+
+
+def _replicas(snapshot: Snapshot, replicas: Sequence[Replica], names: dict[str, str]) -> Iterator[str]:
+    if not replicas:
+        return
+    rows = [["Replica", "State", "Batch", "Length", "Changes", "Acceptance"]]
+    remarks: list[list[str]] = [[]]
+    for each in replicas:
+        reading = snapshot.readings.get(each.name)
+        size = reading.batch_size if reading else None
+        length = each.table.length_at(size) if size and each.table else None
+        numbers = ["-" if number is None else str(number) for number in (size, length, each.corrections)]
+        rows.append([names[each.name], each.state, *numbers, _rates(each.acceptance or []) or "-"])
+        own = f"its own table is {each.table}" if _has_own_table(snapshot, each) else None
+        said = [each.message, *([reading.fault, reading.mismatch] if reading else []), own]
+        remarks.append(list(dict.fromkeys(filter(None, said))))
+    widths = [max(len(cell) for cell in column) + 2 for column in zip(*rows, strict=True)]
+    widths[0] = max(widths[0], LABEL_WIDTH)
+    for row, said in zip(rows, remarks, strict=True):
+        line = "".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        yield click.style(line, bold=row is rows[0], fg=None if row[1] in ("State", "Applied") else "yellow")
+        yield from (line for remark in said for line in _row("", remark))
+    counts = snapshot.status and snapshot.status.replica_counts
+    if counts and counts.total > len(replicas):
+        yield f"and {counts.total - len(replicas)} more"
+
+
+def _has_own_table(snapshot: Snapshot, replica: Replica) -> bool:
+    common = snapshot.table
+    return bool(replica.table and replica.table != (common and common.resized(replica.table.max_batch_size)))
+
+
+def _changes(status: Status, names: dict[str, str], now: float) -> Iterator[str]:
+    for number, each in enumerate(reversed((status.corrections or [])[-CHANGES_SHOWN:])):
+        when = _ago(now - seconds(each.time))
+        yield from _row("" if number else "Changes", f"{when}, {names[each.replica]} to {each.table}: {each.reason}")
+
+
+def _short_names(status: Status) -> dict[str, str]:
+    """Pod names without the start they share, which is most of each."""
+    pods = [each.name for each in status.replicas or []] + [each.replica for each in status.corrections or []]
+    shared = os.path.commonprefix(pods).rfind("-")
+    return {pod: f"…{pod[shared:]}" if shared > LABEL_WIDTH else pod for pod in pods}
+
+
+def _rates(acceptance: Sequence[float]) -> str:
+    return " ".join(f"{rate:.2f}" for rate in acceptance)
+
+
+def _ago(elapsed_s: float) -> str:
+    for unit, size_s in (("d", 86400), ("h", 3600), ("min", 60)):
+        if elapsed_s >= size_s:
+            return f"{elapsed_s // size_s:.0f} {unit} ago"
+    return "just now"

@@ -1,0 +1,57 @@
+"""Fills in the page's template. Every value is escaped, and the page's own policy forbids scripts and requests."""
+
+from __future__ import annotations
+
+import json
+import time
+from typing import Any
+
+import jinja2
+
+from drafttable import __version__
+from drafttable.costs import Costs
+from drafttable.gain import gain_of
+from drafttable.planner import plan
+from drafttable.profile import Profile
+from drafttable.upgrade import upgrade_advice
+from drafttable.verdict import OPTIONS
+from drafttable_cli.kubectl.snapshot import Snapshot
+from drafttable_cli.page import figures
+from drafttable_cli.page.plot import color
+from drafttable_operator.objects import timestamp
+
+
+def render(title: str, profile: Profile | None, snapshot: Snapshot | None) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(color=color, options=OPTIONS, documented=figures.DOCUMENTED)
+    environment.filters.update(
+        number=lambda value: f"{value:,.10g}", ranges=lambda table: json.dumps(table.to_json())
+    )
+    status = snapshot.status if snapshot else None
+    live = {each.name: each.acceptance for each in (status and status.replicas) or [] if each.acceptance}
+    values: dict[str, Any] = {"table": None, "figures": None, "gain": None, "notes": [], "learned": None}
+    if profile:
+        table = plan(Costs.of(profile), profile.acceptance)
+        notes = [*profile.notes, profile.engine and upgrade_advice(profile.engine, table)]
+        values.update(table=table, figures=figures.Figures(profile, table), gain=gain_of(profile, table), notes=notes)
+    elif snapshot:
+        cells = max((each.costs for each in snapshot.readings.values()), key=len, default=[])
+        values.update(learned=figures.learned_step_time(cells, snapshot.table))
+    return environment.get_template("report.html").render(
+        values,
+        title=title,
+        profile=profile,
+        verdict=profile and profile.verdict,
+        snapshot=snapshot,
+        status=status,
+        acceptance=figures.acceptance(profile.acceptance if profile else [], live),
+        has_live_acceptance=bool(live),
+        notes=list(dict.fromkeys(filter(None, [*values["notes"], *((status and status.warnings) or [])]))),
+        written=f"DraftTable {__version__} at {timestamp(time.time())}",
+    )
