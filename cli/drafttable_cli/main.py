@@ -12,11 +12,12 @@ from drafttable_cli.plan import plan
 from drafttable_cli.prompts import prompts
 from drafttable_cli.render import render
 from drafttable_cli.serve import serve
+from drafttable_cli.simulate import simulate
 from drafttable_cli.tune import tune
 
 
 @click.group(
-    commands=[plan, prompts, render, serve, tune],
+    commands=[plan, prompts, render, serve, simulate, tune],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__)

@@ -8,14 +8,15 @@ import signal
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import click
 
 from drafttable.bundle import PLUGIN_FILE, Bundle
 from drafttable.errors import InputError
-from drafttable.policy import Adaptation
 from drafttable.replica import SIDECAR_PORT
 from drafttable.rundir import RUN_DIR_VARIABLE, SETTINGS_VARIABLE
+from drafttable_cli.adaptation import adaptation_options, parse_adaptation
 from drafttable_cli.inputs import (
     FILE,
     command_argument,
@@ -28,29 +29,20 @@ from drafttable_sidecar import loop
 from drafttable_tuner.process import Child
 from drafttable_vllm.install import environment, install
 
-DEFAULTS = Adaptation()
-
 
 @click.command()
-@click.option("--profile", "profile_path", type=FILE, help="From `drafttable tune`. The table then adapts.")
+@click.option(
+    "--profile",
+    "profile_path",
+    type=FILE,
+    help="From `drafttable tune`. Without one, it learns from live traffic alone.",
+)
 @click.option("--table", metavar="JSON", help="Start from this table, or from the one in this file.")
 @speculative_option
 @click.option("--static", is_flag=True, help="Hold the table instead of correcting it.")
 @click.option("--ignore-verdict", is_flag=True, help="Serve the profile's table whatever its verdict says.")
-@click.option(
-    "--window-steps",
-    type=click.IntRange(10),
-    default=DEFAULTS.window_steps,
-    show_default=True,
-    help="Engine steps between reviews of the table.",
-)
-@click.option(
-    "--prior-weight",
-    type=click.IntRange(1),
-    default=DEFAULTS.prior_weight,
-    show_default=True,
-    help="How many live drafts the profile's acceptance is worth.",
-)
+@adaptation_options
+@click.option("--allow-length-zero", is_flag=True, help="Let a Mamba or hybrid model learn to use length 0.")
 @click.option(
     "--status-port",
     type=click.IntRange(0, 65535),
@@ -66,15 +58,15 @@ def serve(
     speculative: str | None,
     static: bool,
     ignore_verdict: bool,
-    window_steps: int,
-    prior_weight: int,
+    allow_length_zero: bool,
     status_port: int,
     status_host: str,
     command: tuple[str, ...],
+    **adaptation: Any,
 ) -> None:
     """Run a server with the plugin and the controller."""
-    if profile_path is None and table is None:
-        raise InputError("give --profile (from `drafttable tune`), --table, or both")
+    if static and profile_path is None and table is None:
+        raise InputError("--static needs a table to hold: give --profile (from `drafttable tune`) or --table")
     profile = read_profile(profile_path) if profile_path else None
     if profile and (ignore_verdict or table is not None):
         profile = profile.replace(verdict=None)
@@ -84,7 +76,8 @@ def serve(
         profile=profile,
         table=None if table is None else parse_table(table),
         speculative=parse_speculative(speculative),
-        adaptation=None if static else Adaptation(window_steps=window_steps, prior_weight=prior_weight),
+        adaptation=None if static else parse_adaptation(adaptation),
+        allow_length_zero=allow_length_zero,
     )
     logging.basicConfig(level=logging.INFO, format="drafttable: %(message)s")
     inconclusive = bool(profile and profile.verdict and profile.verdict.outcome == "Inconclusive")

@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from drafttable.adaptation import Adaptation
 from drafttable.costs import Costs, banned_lengths
 from drafttable.errors import InputError
 from drafttable.formats import LENGTH_KEY, TABLE_KEY, Settings, decode, digest, encode
+from drafttable.learned import Learned
 from drafttable.model import Model, Stored, TableField
 from drafttable.planner import plan, plausible_reach
-from drafttable.policy import Adaptation
-from drafttable.profile import Acceptance, Profile
+from drafttable.profile import Profile
 from drafttable.table import Table
 
 TABLE_FILE = "table.json"
@@ -27,18 +28,24 @@ SIDECAR_FILE = "sidecar.json"
 M = TypeVar("M", bound=Model)
 
 
-class Live(Stored):
+class Live(Stored, Learned):
     """What the replicas have learned. A new replica starts from it."""
 
-    profile_id: str
-    table: TableField
-    acceptance: Acceptance
+    profile_id: str | None = None
+    setup_id: str | None = None
+    start_table: TableField | None = None
+    """The table that the replicas set out from."""
     updated_at: str | None = None
 
 
 class SidecarSettings(Stored):
     adaptation: Adaptation | None = None
     """None: hold the table."""
+    setup_id: str | None = None
+    """Differs between two bundles if what was learned under one does not hold under the other."""
+    allow_length_zero: bool = False
+    canary: str | None = None
+    """The one pod that may try transitions not yet known to be safe."""
 
 
 def plain_settings(settings: Settings, length: int) -> Settings:
@@ -52,7 +59,8 @@ def plain_settings(settings: Settings, length: int) -> Settings:
 
 @dataclass(frozen=True)
 class Bundle:
-    table: Table
+    table: Table | None
+    """With no profile it follows what is learned, and may be None until then."""
     plugin: Settings
     sidecar: SidecarSettings
     profile: Profile | None = None
@@ -67,14 +75,24 @@ class Bundle:
         adaptation: Adaptation | None,
         table: Table | None = None,
         live: Live | None = None,
+        engine_id: str = "",
+        canary: str | None = None,
+        allow_length_zero: bool = False,
     ) -> Bundle:
         """With no `table`, what is served follows the profile and its verdict.
 
-        `live` is dropped if it was learned on another profile.
+        `live` is dropped if it was learned for another profile, speculative config or `engine_id`.
         """
+        setup_id = digest([profile and profile.id, dict(speculative), engine_id])
+        sidecar = SidecarSettings(
+            adaptation=adaptation, setup_id=setup_id, allow_length_zero=allow_length_zero, canary=canary
+        )
         if not profile:
+            if adaptation:
+                live = _carried_over(live, setup_id, table, None)
+                return cls(live.table, Settings(dict(speculative), table), sidecar, None, live)
             if not table:
-                raise InputError("a profile or a table is needed")
+                raise InputError("a profile or a table is needed, unless the table may adapt")
             return cls(table, Settings(dict(speculative), table, reach={}), SidecarSettings())
 
         costs = Costs.of(profile)
@@ -92,9 +110,7 @@ class Bundle:
             length = verdict.fixed_length if verdict.outcome == "Fixed" else 0
             table = Table.constant(length, profile.max_batch_size)
             return cls(table, plain_settings(plugin, length), SidecarSettings(), profile)
-        if not live or live.profile_id != profile.id:
-            live = Live(profile_id=profile.id, table=table, acceptance=profile.acceptance)
-        return cls(table, plugin, SidecarSettings(adaptation=adaptation), profile, live)
+        return cls(table, plugin, sidecar, profile, _carried_over(live, setup_id, table, profile))
 
     @classmethod
     def from_files(cls, files: Mapping[str, str]) -> Bundle:
@@ -105,19 +121,21 @@ class Bundle:
             plugin = decode(Settings, files.get(PLUGIN_FILE, ""))
         except InputError as error:
             raise InputError(f"{PLUGIN_FILE}: {error}") from None
-        if not plugin.table:
-            raise InputError(f"{PLUGIN_FILE}: holds no table")
         sidecar = optional(SidecarSettings, SIDECAR_FILE) or SidecarSettings()
-        return cls(plugin.table, plugin, sidecar, optional(Profile, PROFILE_FILE), optional(Live, LIVE_FILE))
+        if not (plugin.table or sidecar.adaptation):
+            raise InputError(f"{PLUGIN_FILE}: holds no table")
+        profile, live = optional(Profile, PROFILE_FILE), optional(Live, LIVE_FILE)
+        return cls(live.table if live and not profile else plugin.table, plugin, sidecar, profile, live)
 
     @property
     def id(self) -> str:
         """Changes when a running replica has something new to do. What replicas learned is not that."""
-        return digest([encode(self.plugin), self.sidecar.to_data(), self.profile and self.profile.id])
+        sidecar = self.sidecar.replace(canary=None)
+        return digest([encode(self.plugin), sidecar.to_data(), self.profile and self.profile.id])
 
     def speculative_config(self) -> dict[str, Any] | None:
         """The value for vLLM's --speculative-config that serves the same with no plugin."""
-        if self.plugin.form == "off":
+        if self.plugin.form == "off" or not self.table:
             return None
         measured_with = self.profile.speculative if self.profile else None
         config = {
@@ -129,6 +147,8 @@ class Bundle:
 
     def results(self) -> dict[str, str]:
         """The files that are for people."""
+        if not self.table:
+            return {}
         files = {
             TABLE_FILE: json.dumps(self.table.to_json()),
             SPECULATIVE_FILE: json.dumps(self.speculative_config()),
@@ -140,3 +160,12 @@ class Bundle:
     def files(self) -> dict[str, str]:
         files = self.results() | {PLUGIN_FILE: encode(self.plugin), SIDECAR_FILE: self.sidecar.to_json()}
         return files | ({LIVE_FILE: self.live.to_json()} if self.live else {})
+
+
+def _carried_over(live: Live | None, setup_id: str, table: Table | None, profile: Profile | None) -> Live:
+    if not live or live.setup_id != setup_id:
+        live = Live(setup_id=setup_id)
+        if profile:
+            live = live.replace(profile_id=profile.id, acceptance=profile.acceptance)
+    # A new starting table is meant to be used. Costs and transitions hold whatever the table.
+    return live if live.start_table == table else live.replace(table=table, start_table=table)

@@ -6,10 +6,17 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate, zip_longest
 
+from drafttable.formats import Counts
 from drafttable.model import Model
 
 BURSTINESS = 4
 """Guesses within one answer succeed and fail together, so this many count as one independent sample."""
+SHIFT_ERRORS = 3.5
+SMALLEST_SHIFT = 0.04
+RECENT_STEPS = 100
+RECENT_DRAFTS = 400
+WEAK_PRIOR = 20
+"""The weight, in drafts, of an acceptance that is only a guess."""
 
 
 class Estimate(Model):
@@ -34,7 +41,10 @@ class Estimate(Model):
 
     def faded(self) -> Estimate:
         """Half the weight, and the same rates. A position no longer tried keeps one sample's worth."""
-        factors = [max(0.5, 1 / max(weight, 1)) for weight in self.verified]
+        return self.scaled(0.5, least=1)
+
+    def scaled(self, factor: float, least: float) -> Estimate:
+        factors = [max(factor, least / max(weight, least)) for weight in self.verified]
         return Estimate(
             accepted=[count * factor for count, factor in zip(self.accepted, factors, strict=True)],
             verified=[count * factor for count, factor in zip(self.verified, factors, strict=True)],
@@ -45,6 +55,33 @@ class Estimate(Model):
         pairs = zip(self.accepted, self.verified, strict=True)
         moved = (_bound(min(hits / tries, 1) if tries else 0, tries, errors) for hits, tries in pairs)
         return list(accumulate(moved, min))
+
+
+def follow(estimate: Estimate, recent: Estimate, seen: Counts) -> tuple[Estimate, Estimate, bool]:
+    """Both estimates after `seen`, and whether acceptance has shifted. If it has, older counts are dropped.
+
+    `recent` holds no prior and forgets quickly, so the two part company when the traffic changes.
+    """
+    # Counters that are read at slightly different moments can claim more hits than tries.
+    accepted = list(map(min, seen.accepted, seen.verified))
+    recent = recent.scaled(0.5 ** (seen.steps / RECENT_STEPS), RECENT_DRAFTS).plus(accepted, seen.verified)
+    before = estimate.rates()
+    if not any(map(_differs, estimate.accepted, estimate.verified, recent.accepted, recent.verified)):
+        return estimate.plus(accepted, seen.verified), recent, False
+    # Positions that the table never reaches have most likely moved with the first.
+    first = recent.rates()[0]
+    guess = [first * (rate / before[0] if before[0] > 0.05 else first**i) for i, rate in enumerate(before)]
+    fresh = Estimate.from_prior(guess, WEAK_PRIOR).plus(accepted, seen.verified)
+    return fresh, Estimate.from_prior(guess, 0), True
+
+
+def _differs(hits: float, tries: float, recent_hits: float, recent_tries: float) -> bool:
+    if min(tries, recent_tries) < 1:
+        return False
+    rate, recent_rate = hits / tries, recent_hits / recent_tries
+    middle = (rate + recent_rate) / 2
+    error = math.sqrt(BURSTINESS * max(middle * (1 - middle), 0) * (1 / tries + 1 / recent_tries))
+    return abs(rate - recent_rate) > max(SHIFT_ERRORS * error, SMALLEST_SHIFT)
 
 
 def _bound(rate: float, tries: float, errors: float) -> float:

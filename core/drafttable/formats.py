@@ -24,6 +24,8 @@ TABLE_KEY = "num_speculative_tokens_per_batch_size"
 LENGTH_KEY = "num_speculative_tokens"
 FIRST_BAND_TOKENS = 32
 """Depth into an answer is counted in bands. Each after the first is as long as all before it together."""
+TRIAL_STEPS = 6
+"""The first step of a trial still verifies the old length, so it takes a few in a row to time a new one."""
 
 T = TypeVar("T")
 Form = Literal["table", "fixed", "off"]
@@ -70,6 +72,13 @@ class Control:
     """For the tuner: also count acceptance by how far into its answer each request is."""
     serial: int = 0
     """Tells apart controls that are otherwise equal."""
+    trial: Table | None = None
+    trial_every: int = 0
+    """Of this many steps, `TRIAL_STEPS` in a row use `trial`."""
+    probe: list[int] = field(default_factory=list)
+    """Two lengths: go from the first to the second and back, once."""
+    expires_at: float = 0
+    """When the trial and the probe end, in Unix time. A living sidecar keeps putting it off."""
 
     @property
     def id(self) -> str:
@@ -178,6 +187,23 @@ class Counts:
 
 
 @dataclass(frozen=True)
+class Timing:
+    """Like steps of one short period: one length, about one batch size, and about as much prefill."""
+
+    period: int
+    length: int
+    batch_size: float
+    prefill_tokens: float
+    """In each step, on average."""
+    steps: int
+    tokens: int
+    total_ms: float
+    median_ms: float
+    jitter: float | None = None
+    """By what share one such step typically differs from the one before."""
+
+
+@dataclass(frozen=True)
 class Report:
     """The running engine, as its plugin sees it. Rewritten all the time, so it is also a heartbeat."""
 
@@ -196,6 +222,12 @@ class Report:
     by_depth: dict[int, Counts] = field(default_factory=dict)
     """By the first depth of a band, in tokens into the answer: counts under the current control."""
     problem: Problem | None = None
+    timings: list[Timing] = field(default_factory=list)
+    """Of the last few periods."""
+    switches: list[list[int]] = field(default_factory=list)
+    """Each change from one length to another that the engine has come through."""
+    running: int = 0
+    """Requests in progress. With none, an engine that takes no steps is idle rather than stalled."""
 
 
 def release(version: str) -> tuple[int, ...]:
@@ -226,6 +258,8 @@ def to_data(value: Any) -> Any:
         return value.to_json()
     if isinstance(value, dict):
         return {key: to_data(item) for key, item in value.items()}
+    if isinstance(value, list) and value and dataclasses.is_dataclass(value[0]):
+        return [to_data(item) for item in value]
     if dataclasses.is_dataclass(value):
         return {_camel(each.name): to_data(getattr(value, each.name)) for each in dataclasses.fields(value)}
     return value
@@ -237,6 +271,8 @@ def from_data(kind: type[T], data: object) -> T:
 
 
 def _convert(kind: Any, data: Any, place: str) -> Any:
+    if type(data) is kind:
+        return data
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         return None if data is None else _convert(arguments[0], data, place)
@@ -254,7 +290,7 @@ def _convert(kind: Any, data: Any, place: str) -> Any:
             return kind(**{name: _convert(hint, data[key], f"{place}.{key}") for name, key, hint in given})
         except TypeError:
             raise InputError(f"{place} lacks a required field") from None
-    if kind is Any or type(data) is kind or (kind is float and type(data) is int):
+    if kind is Any or (kind is float and type(data) is int):
         return data
     raise InputError(f"{place} has the wrong type")
 

@@ -39,8 +39,12 @@ def plan(costs: Costs, acceptance: Sequence[float], tolerance: float = TOLERANCE
     good_enough = costs.usable & (sure_losses(costs, acceptance) <= tolerance)
     price = np.where(good_enough, losses(costs, acceptance), np.inf)
     # Each loss is below 1, so one more range always costs more than any saving in loss.
-    switch = (1 - np.eye(len(costs.lengths))) * (costs.max_batch_size + 1)
+    return cheapest_table(costs.lengths, price, range_price=costs.max_batch_size + 1)
 
+
+def cheapest_table(lengths: Sequence[int], price: Grid, range_price: float) -> Table:
+    """The table with the least sum of its cells' prices and a price for each range."""
+    switch = (1 - np.eye(len(lengths))) * range_price
     total, came_from = price[:, 0], []
     for column in price.T[1:]:
         routes = total[None, :] + switch
@@ -50,7 +54,7 @@ def plan(costs: Costs, acceptance: Sequence[float], tolerance: float = TOLERANCE
     path = [int(total.argmin())]
     for choices in reversed(came_from):
         path.append(int(choices[path[-1]]))
-    return Table.from_lengths(costs.lengths[row] for row in reversed(path))
+    return Table.from_lengths(lengths[row] for row in reversed(path))
 
 
 def plausible_reach(costs: Costs, acceptance: Sequence[float]) -> dict[int, int]:

@@ -4,41 +4,49 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
-from drafttable.model import Stored, TableField
-from drafttable.policy import CHANGES_KEPT, Change
-from drafttable.profile import MAX_BATCH_SIZE, MAX_LENGTH, Acceptance
-from drafttable.table import Table
+from drafttable.learned import CHANGES_KEPT, Change, Learned, Name
+from drafttable.model import Stored
+from drafttable.profile import MAX_BATCH_SIZE
 
 STATUS_PATH = "/status"
 SIDECAR_PORT = 9488
-MAX_RANGES = 128
+POD_NAME_VARIABLE = "POD_NAME"
+MAX_REPORT_BYTES = 64 << 10
 
 ReplicaState = Literal["Starting", "Applied", "NeedsRestart", "Inactive"]
-Name = Annotated[str, Field(max_length=64)]
+Message = Annotated[str, AfterValidator(lambda text: text[:1000])]
+Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 
-def _bounded(table: Table) -> Table:
-    if len(table.ranges) > MAX_RANGES or table.max_batch_size > MAX_BATCH_SIZE or table.max_length > MAX_LENGTH:
-        raise ValueError("the table is too large")
-    return table
+class ReplicaReport(Stored, Learned):
+    """Its `table` is the one that the engine confirms it is using."""
 
-
-class ReplicaReport(Stored):
     state: ReplicaState
-    message: Annotated[str, AfterValidator(lambda text: text[:1000])] = ""
+    message: Message = ""
     reason: Name | None = None
     """Why it is inactive."""
     boot_id: Name | None = None
     bundle_id: Name | None = None
     profile_id: Name | None = None
     vllm_version: Name | None = None
-    table: Annotated[TableField, AfterValidator(_bounded)] | None = None
-    """The table that the engine confirms it is using."""
-    acceptance: Acceptance | None = None
     acceptance_source: Literal["metrics", "plugin"] | None = None
     batch_size: int = Field(default=0, ge=0, le=MAX_BATCH_SIZE)
-    reviews: int = Field(default=0, ge=0, lt=2**31)
-    corrections: int = Field(default=0, ge=0, lt=2**31)
+    reviews: Count = 0
+    corrections: Count = 0
+    undos: Count = 0
+    shifts: Count = 0
+    trial_share: float = Field(default=0, ge=0, le=1)
+    """The share of steps that the current trial may take."""
     changes: list[Change] = Field(default_factory=list, max_length=CHANGES_KEPT)
+    fault: Message | None = None
+    """Acceptance has collapsed on this replica."""
+    mismatch: Message | None = None
+    """The profile was measured on another kind of engine, so it is not used."""
+
+    @model_validator(mode="after")
+    def _is_small(self) -> ReplicaReport:
+        if len(self.to_json()) >= MAX_REPORT_BYTES:
+            raise ValueError("the report is too large")
+        return self

@@ -3,158 +3,165 @@
 from __future__ import annotations
 
 import logging
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from drafttable.bundle import Bundle
-from drafttable.costs import Costs
-from drafttable.errors import InputError
-from drafttable.formats import Address, Boot, Control, Counts, Engine, Report
+from drafttable.formats import TRIAL_STEPS, Address, Boot, Control, Counts, Engine, Report
 from drafttable.graphs import within_reach
-from drafttable.model import Stored
+from drafttable.learned import Learned, is_bounded
 from drafttable.policy import Policy, State
 from drafttable.replica import ReplicaReport, ReplicaState
-from drafttable.rundir import RunDir, write_atomically
+from drafttable.rundir import RunDir
 from drafttable.table import Table
 from drafttable_sidecar.config import Config
-from drafttable_sidecar.observer import Observer
+from drafttable_sidecar.memory import Memory
+from drafttable_sidecar.observer import STALE_S, Observer
 
-STALE_S = 30
-"""A report older than this is from an engine that has stopped."""
 CONFIRM_S = 10
 """The engine gets this long to pick up a new table before the replica counts as not following."""
 
 logger = logging.getLogger(__name__)
 
 
-class Saved(Stored):
-    """What a restarted sidecar goes on from."""
-
-    bundle_id: str
-    state: State
-
-
 @dataclass
 class _Adapting:
-    key: tuple[str, Engine]
     policy: Policy
     state: State
+    learned: Learned
 
 
 class Controller:
-    def __init__(self, config: Config, run_dir: RunDir, scrape: Callable[[Address, int], Counts | None]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        run_dir: RunDir,
+        scrape: Callable[[Address, int], Counts | None],
+        pod_name: str | None = None,
+    ) -> None:
+        """With no `pod_name` there is no fleet, and the replica is its own canary."""
         self._config = config
         self._run_dir = run_dir
         self._scrape = scrape
-        self._state_path = run_dir.path / "state.json"
-        self._observer = Observer()
+        self._pod_name = pod_name
+        self._memory = Memory(run_dir.path / "state.json")
+        saved = self._memory.read()
+        self._observer = Observer(saved.instances if saved else ())
         self._adapting: _Adapting | None = None
+        self._adapting_to: tuple[str, Engine] | None = None
+        self._control_ids: deque[str] = deque(maxlen=3)
         self._confirmed_at = float("-inf")
         self.report = ReplicaReport(state="Starting", message="the sidecar has just started")
 
     def tick(self, now: float) -> None:
-        bundle, boot = self._config.current(), self._run_dir.read_boot()
-        reports = [each for each in self._run_dir.read_reports() if now - each.written_at < STALE_S]
+        bundle, boot, written = self._config.current(), self._run_dir.read_boot(), self._run_dir.read_reports()
+        reports = [each for each in written if now - each.written_at < STALE_S]
         problem = (boot and boot.problem) or next((each.problem for each in reports if each.problem), None)
         if problem:
             self._say("Inactive", problem.message, reason=problem.reason, boot_id=boot and boot.boot_id)
         elif not boot:
             self._say("Starting", "vLLM has not loaded the plugin")
-        elif not reports:
+        elif not written:
             self._say("Starting", "vLLM is starting")
         elif not bundle:
             self._say("Starting", "the ConfigMap cannot be read, so the table stays as it is")
         else:
-            self._control(bundle, boot, reports, now)
+            # A dead engine's last report still says what it was, and its death may be news for the fleet.
+            self._control(bundle, boot, (reports or written)[0].engine, reports, now)
 
-    def _control(self, bundle: Bundle, boot: Boot, reports: list[Report], now: float) -> None:
-        engine = reports[0].engine
+    def _control(self, bundle: Bundle, boot: Boot, engine: Engine, reports: list[Report], now: float) -> None:
         same_boot = boot.boot_id == bundle.plugin.boot_id
-        adapting = self._adapt(bundle, boot, reports, now) if same_boot else None
-        control = adapting.policy.control(adapting.state) if adapting else Control(bundle.table)
+        adapting = self._adapt(bundle, boot, engine, reports, now) if same_boot else None
+        start = (bundle.plugin.table or Table.constant(engine.max_length, 1)).resized(engine.max_batch_size)
+        control = adapting.state.control if adapting else Control(bundle.plugin.table or start)
         # A table for another drafter would be a guess, so such an engine keeps the one it has.
         if same_boot and self._run_dir.read_control() != control:
             self._run_dir.write_control(control)
-        if all(report.control_id == control.id for report in reports):
+        # During trials each tick may bring a new control, and the reports are always one or two behind.
+        self._control_ids.append(control.id)
+        if reports and all(report.control_id in self._control_ids for report in reports):
             self._confirmed_at = now
 
-        wanted = bundle.table.resized(engine.max_batch_size)
         state: ReplicaState = "Applied"
         message = ""
-        if not same_boot:
+        if not reports:
+            state, message = "Starting", "vLLM is starting"
+        elif not same_boot:
             state, message = "NeedsRestart", "vLLM was started with other speculative settings"
-        elif wanted.max_length <= engine.max_length and wanted != _fitted(wanted, engine):
+        elif bundle.plugin.table and start.max_length <= engine.max_length and start != _fitted(start, engine):
             state, message = "NeedsRestart", "vLLM has no graphs for some of the table's lengths"
+        elif adapting and self._observer.stalled:
+            state, message = "Starting", "vLLM has requests but takes no steps"
         elif now - self._confirmed_at > CONFIRM_S:
             state, message = "Starting", "vLLM has not picked up the table yet"
-        learned: dict[str, Any] = {}
-        if adapting:
-            learned = {
-                "acceptance": [round(rate, 4) for rate in adapting.state.estimate.rates()],
-                "acceptance_source": self._observer.source,
-                "reviews": adapting.state.reviews,
-                "corrections": adapting.state.corrections,
-                "changes": adapting.state.changes,
-            }
-        self._say(
-            state,
-            message,
-            bundle_id=bundle.id,
-            boot_id=boot.boot_id,
-            profile_id=bundle.profile and bundle.profile.id,
-            vllm_version=engine.vllm_version[:64],
-            table=reports[0].table,
-            batch_size=max(report.batch_size for report in reports),
-            **learned,
-        )
+        table = reports[0].table if reports else None
+        fields = {
+            "bundle_id": bundle.id,
+            "boot_id": boot.boot_id,
+            "profile_id": bundle.profile and bundle.profile.id,
+            "vllm_version": engine.vllm_version[:64],
+            "table": table if table and is_bounded(table) else None,
+            "batch_size": max((report.batch_size for report in reports), default=0),
+        }
+        self._say(state, message, **((self._findings(adapting) if adapting else {}) | fields))
 
-    def _adapt(self, bundle: Bundle, boot: Boot, reports: list[Report], now: float) -> _Adapting | None:
-        engine = reports[0].engine
-        if not self._adapting or self._adapting.key != (bundle.id, engine):
-            self._adapting = self._start(bundle, engine)
+    def _adapt(self, bundle: Bundle, boot: Boot, engine: Engine, reports: list[Report], now: float) -> _Adapting | None:
+        if self._adapting_to != (bundle.id, engine):
+            policy = Policy.of(bundle, engine)
+            self._adapting = policy and _Adapting(policy, self._memory.resume(bundle, policy), Learned())
+            self._adapting_to = bundle.id, engine
+            if policy and policy.mismatch:
+                logger.warning("learning from live traffic alone: %s", policy.mismatch)
         if not (adapting := self._adapting):
             return None
         # Under adaptive verification vLLM's denominator leaves out the guesses it trimmed.
         scraped = None
-        if boot.address and not engine.adaptive_verification:
+        if reports and boot.address and not engine.adaptive_verification:
             scraped = self._scrape(boot.address, engine.max_length)
-        before = adapting.state
-        adapting.state = adapting.policy.advance(before, self._observer.observe(reports, scraped), now)
-        if adapting.state.reviews != before.reviews:
-            write_atomically(self._state_path, Saved(bundle_id=bundle.id, state=adapting.state).to_json())
-        if adapting.state.table != before.table:
-            logger.info("the table is now %s: %s", adapting.state.table, adapting.state.changes[-1].reason)
+
+        state = before = adapting.state
+        if live := bundle.live:
+            state = replace(state, safety=state.safety.plus(live.safe_transitions, live.unsafe_transitions))
+        policy = replace(adapting.policy, is_canary=self._pod_name in (None, bundle.sidecar.canary))
+        adapting.state = state = policy.advance(state, self._observer.observe(reports, scraped, now), now)
+        adapting.learned = policy.learned(state)
+        _log(before, state)
+        try:
+            self._memory.keep(bundle, state, adapting.learned, self._observer.instances, now)
+        except OSError:
+            # A probe that is not written down first could crash the engine again after every restart.
+            adapting.state = replace(state, control=replace(state.control, probe=[]))
         return adapting
 
-    def _start(self, bundle: Bundle, engine: Engine) -> _Adapting | None:
-        profile, adaptation = bundle.profile, bundle.sidecar.adaptation
-        if not (profile and adaptation):
-            return None
-        costs = Costs.of(profile, engine.reach, engine.max_batch_size)
-        if not costs.usable.any(axis=0).all():
-            return None
-        policy = Policy(costs, adaptation)
-        state = self._saved(bundle)
-        if not state:
-            live = bundle.live
-            fits = live and live.profile_id == profile.id and len(live.acceptance) == len(profile.acceptance)
-            table, acceptance = (live.table, live.acceptance) if live and fits else (bundle.table, profile.acceptance)
-            state = policy.start(table, acceptance)
-        table = within_reach(state.table, costs.reach, engine.max_batch_size)
-        return _Adapting((bundle.id, engine), policy, state.replace(table=table))
-
-    def _saved(self, bundle: Bundle) -> State | None:
-        try:
-            saved = Saved.from_json(self._state_path.read_bytes(), self._state_path.name)
-        except (OSError, InputError):
-            return None
-        return saved.state if saved.bundle_id == bundle.id else None
+    def _findings(self, adapting: _Adapting) -> dict[str, Any]:
+        state = adapting.state
+        return dict(adapting.learned) | {
+            "acceptance_source": self._observer.source,
+            "reviews": state.reviews,
+            "corrections": state.corrections,
+            "undos": state.undos,
+            "shifts": state.acceptance_shifts + state.belief.shifts,
+            "trial_share": TRIAL_STEPS / state.control.trial_every if state.control.trial else 0,
+            "changes": list(state.changes),
+            "fault": state.fault,
+            "mismatch": adapting.policy.mismatch,
+        }
 
     def _say(self, state: ReplicaState, message: str, **fields: Any) -> None:
         if (state, message) != (self.report.state, self.report.message):
             logger.info("%s%s", state, f": {message}" if message else "")
         self.report = ReplicaReport(state=state, message=message, **fields)
+
+
+def _log(before: State, after: State) -> None:
+    if after.corrections != before.corrections:
+        logger.info("the table is now %s: %s", after.table, after.changes[-1].reason)
+    if after.fault != before.fault:
+        logger.warning("%s", after.fault or "acceptance has recovered")
+    for each in after.safety.unsafe[len(before.safety.unsafe) :]:
+        logger.warning("switching between lengths %d and %d is unsafe: %s", *each.lengths, each.outcome)
 
 
 def _fitted(table: Table, engine: Engine) -> Table:

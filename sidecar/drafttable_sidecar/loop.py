@@ -18,8 +18,10 @@ PERIOD_S = 1.0
 logger = logging.getLogger(__name__)
 
 
-def run(config: Path, run_dir: Path, host: str, port: int, going: Callable[[], bool]) -> None:
-    controller = Controller(Config(config), RunDir(run_dir), Scraper())
+def run(
+    config: Path, run_dir: Path, host: str, port: int, going: Callable[[], bool], pod_name: str | None = None
+) -> None:
+    controller = Controller(Config(config), RunDir(run_dir), Scraper(), pod_name)
     try:
         web.serve(host, port, lambda: controller.report)
     except OSError as error:

@@ -46,3 +46,14 @@ class ReplicaCollector(Collector):
             yield GaugeMetricFamily("drafttable_draft_length", "The live table's length at that batch size.", length)
         yield CounterMetricFamily("drafttable_reviews", "Reviews of the table.", report.reviews)
         yield CounterMetricFamily("drafttable_corrections", "Changes of the live table.", report.corrections)
+        yield CounterMetricFamily(
+            "drafttable_undos", "Changes taken back because they made things worse.", report.undos
+        )
+        yield CounterMetricFamily("drafttable_shifts", "Shifts detected in acceptance or step time.", report.shifts)
+        for name, meaning, value in (
+            ("trial_share_ratio", "The share of steps that the current trial may take.", report.trial_share),
+            ("acceptance_collapsed", "1 while acceptance has collapsed on this replica.", bool(report.fault)),
+            ("profile_mismatch", "1 if the profile is of another kind of engine.", bool(report.mismatch)),
+            ("unsafe_transitions", "Transitions that stalled or killed an engine.", len(report.unsafe_transitions)),
+        ):
+            yield GaugeMetricFamily(f"drafttable_{name}", meaning, value)

@@ -4,37 +4,75 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from drafttable.formats import Counts, Report
+from drafttable.policy import Seen
+
+STALE_S = 30
+"""A report older than this is from an engine that has stopped."""
+STALL_S = 30
+
+
+class _Progress(NamedTuple):
+    steps: int
+    at: float
+    """When the engine last took a step or had nothing to do."""
+    period: int
 
 
 class Observer:
-    def __init__(self) -> None:
-        self._instances: list[str] = []
+    def __init__(self, instances: Sequence[str] = ()) -> None:
+        """`instances` are the engines that an earlier sidecar last saw."""
+        self.instances = list(instances)
+        self._progress: dict[str, _Progress] = {}
         self._counted: Counts | None = None
         self._scraped: Counts | None = None
         self.source: Literal["metrics", "plugin"] | None = None
+        self.stalled = False
 
-    def observe(self, reports: Sequence[Report], scraped: Counts | None) -> Counts:
-        """Acceptance comes from vLLM's metrics while they are sound, else from the plugin's own counts."""
+    def observe(self, reports: Sequence[Report], scraped: Counts | None, now: float) -> Seen:
+        """`reports` are those of the engines that are alive."""
         instances = [report.instance for report in reports]
-        counted = _total([report.counts for report in reports])
-        if instances != self._instances:
+        died = not set(self.instances) <= set(instances)
+        if instances != self.instances:
             self._counted = self._scraped = None
+        counts, before = self._count(reports, scraped), self._progress
+        self.instances = instances
+        self._progress = {each.instance: _progress(each, before.get(each.instance), now) for each in reports}
+        self.stalled = any(now - each.at > STALL_S for each in self._progress.values())
+        periods = {instance: each.period for instance, each in before.items()}
+        return Seen(
+            counts=counts,
+            timings=[t for each in reports for t in each.timings if t.period > periods.get(each.instance, 0)],
+            switches=[switch for each in reports for switch in each.switches],
+            idle=not (counts.steps or any(each.running for each in reports)),
+            failure="the engine died" if died else f"no step ended for {STALL_S} s" if self.stalled else None,
+        )
+
+    def _count(self, reports: Sequence[Report], scraped: Counts | None) -> Counts:
+        """Acceptance comes from vLLM's metrics while they are sound, else from the plugin's own counts."""
+        counted = _total([report.counts for report in reports])
         from_plugin, from_metrics = _news(counted, self._counted), _news(scraped, self._scraped)
-        self._instances, self._counted, self._scraped = instances, counted, scraped
+        self._counted, self._scraped = counted, scraped
         self.source = "metrics" if scraped else "plugin"
         if from_plugin and from_metrics:
             return dataclasses.replace(from_plugin, accepted=from_metrics.accepted, verified=from_metrics.verified)
         return from_plugin or Counts()
 
 
+def _progress(report: Report, before: _Progress | None, now: float) -> _Progress:
+    period = max((each.period for each in report.timings), default=before.period if before else 0)
+    if before and report.running and report.counts.steps == before.steps:
+        return before._replace(period=period)
+    return _Progress(report.counts.steps, now, period)
+
+
 def _news(now: Counts | None, before: Counts | None) -> Counts | None:
     if now is None or before is None:
         return None
     news = now.since(before)
-    return news if min(news.steps, *news.accepted, *news.verified, 0) >= 0 else None
+    return news if all(0 <= count < 2**40 for count in (news.steps, *news.accepted, *news.verified)) else None
 
 
 def _total(counts: Sequence[Counts]) -> Counts:

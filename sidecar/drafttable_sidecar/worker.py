@@ -5,7 +5,7 @@ import logging
 import os
 from pathlib import Path
 
-from drafttable.replica import SIDECAR_PORT
+from drafttable.replica import POD_NAME_VARIABLE, SIDECAR_PORT
 from drafttable_sidecar.loop import run
 
 if __name__ == "__main__":
@@ -16,4 +16,11 @@ if __name__ == "__main__":
     args = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     supervisor = os.getppid()
-    run(args.config, args.run_dir, "", args.port, going=lambda: os.getppid() == supervisor)
+    run(
+        args.config,
+        args.run_dir,
+        "",
+        args.port,
+        going=lambda: os.getppid() == supervisor,
+        pod_name=os.environ.get(POD_NAME_VARIABLE) or None,
+    )

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import threading
 import time
 import uuid
 import weakref
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from drafttable.formats import Control, Problem, Report, Settings
+from drafttable.formats import Control, Problem, Report, Settings, Timing
 from drafttable.rundir import RunDir
 from drafttable.table import Table
 from drafttable_vllm import facts
@@ -20,6 +22,8 @@ from drafttable_vllm.steps import StepCounter
 
 SERVING_PERIOD_S = 0.5
 TUNING_PERIOD_S = 0.02
+PERIODS_KEPT = 4
+"""A report repeats this many periods' timings, because the sidecar does not read every report."""
 
 
 class Link:
@@ -65,6 +69,7 @@ class Follower:
         self.problem: Problem | None = None
         self._control: Control | None = None
         self._lookup: Lookup | None = None
+        self._periods: deque[list[Timing]] = deque(maxlen=PERIODS_KEPT)
         # The boot table was a request for graphs. The real one goes in before the first step.
         self._apply(Control(settings.table or Table.constant(self._engine.max_length, 1)))
 
@@ -80,9 +85,12 @@ class Follower:
             time.sleep(period_s)
 
     def sync(self) -> None:
-        control = self._run_dir.read_control()
+        control = self._run_dir.read_control() or self._control
+        if control and (control.trial or control.probe) and time.time() > control.expires_at:
+            control = dataclasses.replace(control, trial=None, probe=[])
         if control and control != self._control:
             self._apply(control)
+        self._periods.append(self.counter.timer.close_period())
         timings = dict(self.counter.timings or {})  # Copies, because the step path goes on adding to these.
         stepped_at, counts = self.counter.counts()
         report = Report(
@@ -97,6 +105,9 @@ class Follower:
             step_ms={size: dict(by_length) for size, by_length in timings.items()},
             by_depth=self.counter.depths.counts() if self.counter.depths else {},
             problem=self.problem,
+            timings=[timing for period in self._periods for timing in period],
+            switches=[list(switch) for switch in sorted(self.counter.timer.switches)],
+            running=len(getattr(self._scheduler(), "running", ())),
         )
         self._run_dir.write_report(self._rank, report)
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from drafttable.formats import Control, Engine
+from drafttable.formats import TRIAL_STEPS, Control, Engine
 from drafttable.graphs import within_reach
 from drafttable.table import Table
+
+PROBE_STEPS = 3
 
 
 class Lookup:
@@ -20,24 +22,43 @@ class Lookup:
         reach, top = engine.reach, engine.max_batch_size
 
         def dense(table: Table) -> list[int]:
-            lengths = within_reach(table, reach, top).lengths(top)
+            ends = table.reach() | {table.ranges[-1].length: top}
+            if any(min(size, top) > reach.get(length, 0) for length, size in ends.items()):
+                table = within_reach(table, reach, top)
+            lengths = table.lengths(top)
             return [lengths[0], *lengths]
 
         self._top = top
         self._lengths = dense(control.table)
         self._explore = dense(control.explore) if control.explore and control.explore_every > 0 else None
         self._explore_every = control.explore_every
+        self._trial = dense(control.trial) if control.trial and control.trial_every > 0 else None
+        self._trial_every = control.trial_every
         self._cycle = [length for length in control.cycle if length in reach]
-        self._keep = [self._near(size, control.hysteresis, reach) for size in range(top + 1)]
-        self._current = -1
         # Shared, so that a cycle which is set again goes on from where it is, and makes no new transition.
         same_cycle = previous is not None and previous._cycle == self._cycle
         self._calls: Iterator[int] = previous._calls if previous and same_cycle else itertools.count()
-        self.table = Table.from_lengths(self._lengths[1:])
 
-    def _near(self, size: int, hysteresis: int, reach: dict[int, int]) -> frozenset[int]:
+        # A new trial comes every few seconds. It must not cost a rebuild, or let go of a length held at an edge.
+        self._hysteresis = control.hysteresis
+        if previous and (previous._lengths, previous._hysteresis) == (self._lengths, self._hysteresis):
+            self.table: Table = previous.table
+            self._keep: list[frozenset[int]] = previous._keep
+            self._current: int = previous._current
+        else:
+            self.table = Table.from_lengths(self._lengths[1:])
+            self._keep = [self._near(size, reach) for size in range(top + 1)]
+            self._current = -1
+
+        self._pair = control.probe if len(control.probe) == 2 and set(control.probe) <= set(reach) else []
+        self._probe_reach = min((reach[length] for length in self._pair), default=0)
+        self._probe = [length for length in self._pair + self._pair[:1] for _ in range(PROBE_STEPS)]
+        if previous and previous._pair == self._pair:
+            self._probe = previous._probe
+
+    def _near(self, size: int, reach: dict[int, int]) -> frozenset[int]:
         # At a batch of 3, a margin of 4 would hold the wrong length for ever.
-        margin = max(0, min(hysteresis, size // 4))
+        margin = max(0, min(self._hysteresis, size // 4))
         nearby = set(self._lengths[size - margin : size + margin + 1])
         return frozenset(length for length in nearby if size <= reach[length])
 
@@ -45,12 +66,18 @@ class Lookup:
         return self._top + 1
 
     def __getitem__(self, batch_size: int) -> int:
-        size = min(batch_size, self._top)
+        size = batch_size if batch_size < self._top else self._top
         calls = next(self._calls)
         if self._cycle:
             return self._cycle[calls % len(self._cycle)]
+        # A probe once begun is finished even without a graph: leaving it halfway would be an untried transition.
+        if self._probe and size and (size <= self._probe_reach or len(self._probe) < 3 * PROBE_STEPS):
+            return self._probe.pop()
+        length = self._lengths[size]
+        if self._trial and calls % self._trial_every < TRIAL_STEPS and self._trial[size] != length:
+            return self._trial[size]
         if self._explore and (calls + 1) % self._explore_every == 0:
             return self._explore[size]
         if self._current not in self._keep[size]:
-            self._current = self._lengths[size]
+            self._current = length
         return self._current

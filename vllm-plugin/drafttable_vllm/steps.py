@@ -8,6 +8,7 @@ from typing import Any
 from drafttable.formats import Counts, Engine
 from drafttable_vllm.depths import DepthCounter, at_least
 from drafttable_vllm.support import MAY_ABSTAIN
+from drafttable_vllm.timer import Timer
 
 SAMPLES_KEPT = 256
 
@@ -19,6 +20,7 @@ class StepCounter:
         self._max_length = max_length = engine.max_length
         self._may_abstain = engine.method in MAY_ABSTAIN
         self._trims_drafts = engine.adaptive_verification
+        self._has_steps = engine.pipeline_parallel == 1  # A pipeline reports microbatches instead.
         self._preemptions = 0
         self._steps = 0
         self._tokens = 0
@@ -28,6 +30,7 @@ class StepCounter:
         self._last_at = 0.0
         self._last_length = 0
         self.batch_size = 0
+        self.timer = Timer()
         self.timings: Timings | None = None
         self.depths: DepthCounter | None = None
 
@@ -38,32 +41,39 @@ class StepCounter:
         if batch_size:
             drafts = scheduled.scheduled_spec_decode_tokens
             draft_lengths = Counter(map(len, drafts.values()))
-            self._count_sampled(output.sampled_token_ids or ())
+            tokens = self._count_sampled(output.sampled_token_ids or ())
             self._count_verified(tokens_by_request, draft_lengths, output)
             if self.depths is not None:
                 self.depths.count(scheduled, output)
-            length = scheduled.num_spec_tokens_to_schedule
+            length, arrivals = scheduled.num_spec_tokens_to_schedule, len(scheduled.scheduled_new_reqs)
+            guesses = sum(size * count for size, count in draft_lengths.items())
+            prefill_tokens = max(scheduled.total_num_scheduled_tokens - batch_size - guesses, 0) + arrivals
+            step_ms = 1000 * (now - self._last_at)
+            # Unless some request goes on from the step before, the engine may have been idle in between.
+            timed = self._has_steps and self.batch_size > 0 and batch_size > arrivals
+            self.timer.record((length, batch_size, prefill_tokens, tokens, step_ms if timed else 0))
             timings = self.timings
             # A step verifies the previous step's length and drafts its own. Only if both are the same, and
             # nothing was prefilled, is its time the time of that length.
-            if timings is not None and batch_size == self.batch_size and length == self._last_length:
-                guesses = sum(size * count for size, count in draft_lengths.items())
-                decode_only = scheduled.total_num_scheduled_tokens == batch_size + guesses
-                if decode_only and not scheduled.scheduled_new_reqs:
-                    samples = timings.setdefault(batch_size, {}).setdefault(length, [])
-                    if len(samples) < SAMPLES_KEPT:
-                        samples.append(round(1000 * (now - self._last_at), 4))
+            held = batch_size == self.batch_size and length == self._last_length
+            if timings is not None and held and not prefill_tokens:
+                samples = timings.setdefault(batch_size, {}).setdefault(length, [])
+                if len(samples) < SAMPLES_KEPT:
+                    samples.append(round(step_ms, 4))
             self._last_length = length
             self._steps += 1
+            self._tokens += tokens
         self._preemptions += len(scheduled.preempted_req_ids or ())
         self.batch_size = batch_size
         self._last_at = now
 
-    def _count_sampled(self, sampled: Any) -> None:
+    def _count_sampled(self, sampled: Any) -> int:
+        tokens = 0
         for size, requests in Counter(map(len, sampled)).items():
             if size:
-                self._tokens += size * requests
+                tokens += size * requests
                 self._accepted[min(size - 1, self._max_length)] += requests
+        return tokens
 
     def _count_verified(self, tokens_by_request: dict[str, int], draft_lengths: Counter[int], output: Any) -> None:
         verified = getattr(output, "num_verified_tokens_per_req", None)

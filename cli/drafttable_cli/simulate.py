@@ -1,0 +1,115 @@
+"""drafttable simulate"""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from drafttable.errors import InputError
+from drafttable.profile import MAX_BATCH_SIZE
+from drafttable_cli.adaptation import adaptation_options, parse_adaptation
+from drafttable_cli.inputs import FILE, json_option, parse_table, read_profile
+from drafttable_cli.rivals import NAMES
+from drafttable_cli.simulator.run import JITTER, Simulation
+from drafttable_cli.simulator.scenario import Conditions, alternating, bursty
+
+LOAD = click.IntRange(1, MAX_BATCH_SIZE)
+TOKENS = click.IntRange(0, 1 << 20)
+
+
+def _finite(context: click.Context, parameter: click.Parameter, value: float) -> float:
+    if math.isnan(value):  # click's ranges let it through.
+        raise click.BadParameter("must be a number")
+    return value
+
+
+def _option(name: str, kind: click.ParamType, default: float | None, meaning: str) -> Any:
+    check = _finite if isinstance(kind, click.FloatRange) else None
+    return click.option(name, type=kind, default=default, show_default=True, help=meaning, callback=check)
+
+
+@click.command()
+@click.argument("truth_path", metavar="TRUTH", type=FILE)
+@click.option("--profile", "profile_path", type=FILE, help="What the policy is told. Default: nothing.")
+@click.option("--table", metavar="JSON", help="Start from this table, or from the one in this file.")
+@click.option("--policy", default=NAMES[0], show_default=True, help=f"{', '.join(NAMES)}, or fixed0, fixed1, ...")
+@_option("--concurrency", LOAD, 32, "Requests that are always running.")
+@_option("--seconds", click.IntRange(1, 7 * 86400), 120, "Simulated time.")
+@_option("--seed", click.IntRange(0), 0, "The same seed gives the same run.")
+@_option("--jitter", click.FloatRange(0, 1), JITTER, "Noise in each step's time, as a share. 0 also removes outliers.")
+@_option("--prompt-tokens", TOKENS, 0, "Prefill this many tokens for each request. 0: no prefill.")
+@_option("--answer-tokens", click.IntRange(8, 1 << 20), 256, "The mean answer, which sets how often requests arrive.")
+@_option("--other-concurrency", LOAD, None, "Jump between --concurrency and this.")
+@_option("--jump-seconds", click.IntRange(1), 50, "The time between jumps.")
+@click.option("--bursty", "in_bursts", is_flag=True, help="Vary the load at random, up to --concurrency.")
+@_option("--shift-at", click.IntRange(0), 0, "The second from which the next three options hold.")
+@_option("--acceptance-factor", click.FloatRange(0, 10), 1.0, "Multiply TRUTH's acceptance by this.")
+@_option("--context-tokens", TOKENS, 0, "Add this much context to each request.")
+@_option("--slowdown", click.FloatRange(0.1, 1000), 1.0, "Multiply every step time by this.")
+@adaptation_options
+@json_option
+def simulate(
+    truth_path: Path,
+    profile_path: Path | None,
+    table: str | None,
+    policy: str,
+    concurrency: int,
+    seconds: int,
+    seed: int,
+    jitter: float,
+    prompt_tokens: int,
+    answer_tokens: int,
+    other_concurrency: int | None,
+    jump_seconds: int,
+    in_bursts: bool,
+    shift_at: int,
+    acceptance_factor: float,
+    context_tokens: int,
+    slowdown: float,
+    as_json: bool,
+    **adaptation: Any,
+) -> None:
+    """Run a policy on a simulated engine that behaves as the profile TRUTH says."""
+    if in_bursts and other_concurrency:
+        raise InputError("give --bursty or --other-concurrency, not both")
+    truth = read_profile(truth_path)
+    if not truth.lengths[-1]:
+        raise InputError(f"{truth_path}: stepMs: has only length 0, so there is nothing to choose")
+    usual = Conditions(concurrency, prompt_tokens, answer_tokens)
+    loads = concurrency, other_concurrency or concurrency
+    scenario = bursty(seconds, usual, seed) if in_bursts else alternating(seconds, usual, loads, jump_seconds)
+    shifted = {
+        each: replace(each, acceptance_factor=acceptance_factor, context_tokens=context_tokens, slowdown=slowdown)
+        for each in set(scenario)
+    }
+    scenario[shift_at:] = [shifted[each] for each in scenario[shift_at:]]
+
+    simulation = Simulation(truth, scenario, seed, jitter)
+    profile = read_profile(profile_path) if profile_path else None
+    run = simulation.run(policy, profile, None if table is None else parse_table(table), parse_adaptation(adaptation))
+    fixed = simulation.fixed()
+    rates = {length: each.tokens_per_second() for length, each in fixed.items()}
+    best, rate, hindsight = max(rates, key=rates.__getitem__), run.tokens_per_second(), simulation.hindsight(fixed)
+    if as_json:
+        result = {
+            "policy": policy,
+            "tokensPerSecond": round(rate, 2),
+            "bestFixedTokensPerSecond": round(rates[best], 2),
+            "bestFixedLength": best,
+            "hindsightTokensPerSecond": round(hindsight, 2),
+            "table": run.table.to_json(),
+            "corrections": run.corrections,
+            "changes": [change.to_data() for change in run.changes],
+        }
+        click.echo(json.dumps(result))
+        return
+    for change in run.changes:
+        click.echo(f"{change.at:6.0f} s  {change.table}\n          {change.reason}")
+    click.echo(f"Table       {run.table}")
+    click.echo(f"Simulated   {rate:,.0f} tokens/s with {policy}: {rate / hindsight:.1%} of the best in hindsight")
+    click.echo(f"Best fixed  {rates[best]:,.0f} tokens/s at length {best}")

@@ -1,0 +1,1 @@
+"""A step-level stand-in for vLLM, on which policies run as they would beside a real one."""

@@ -1,0 +1,52 @@
+"""The settings of the control policy. They are `spec.adaptation` of the resource."""
+
+from __future__ import annotations
+
+from pydantic import Field
+
+from drafttable.model import Model
+
+
+class Adaptation(Model):
+    """How fast a replica corrects its table in Adaptive mode."""
+
+    window_steps: int = Field(
+        default=500,
+        ge=10,
+        le=1_000_000,
+        description="Engine steps between reviews of the table. Older evidence loses half its weight at each.",
+    )
+    prior_weight: int = Field(
+        default=2000,
+        ge=1,
+        le=1_000_000_000,
+        description="How many live drafts the profile's acceptance is worth at the start.",
+    )
+    explore_every: int = Field(
+        default=50,
+        ge=0,
+        le=1_000_000,
+        description="One step in this many drafts the longest length, to keep every position observed. "
+        "With trials on it is shorter or rarer where that would be costly. "
+        "0 turns that off, and a replica at length 0 then cannot see acceptance recover.",
+    )
+    hysteresis: int = Field(
+        default=4,
+        ge=0,
+        le=64,
+        description="How many requests past a range's edge its length is kept; at most a quarter of the batch.",
+    )
+    trial_share: float = Field(
+        default=0.2,
+        ge=0,
+        le=0.5,
+        description="The largest share of steps that may try another length, to measure what it costs. Trials run "
+        "only while the best length is in doubt. 0 turns them off, and the profile's step times are then trusted.",
+    )
+    max_inter_token_ms: float | None = Field(
+        default=None,
+        ge=0.1,
+        le=600_000,
+        description="No change or trial may take the mean step, which is a streaming client's wait between "
+        "chunks, past this many milliseconds. Default: no limit.",
+    )

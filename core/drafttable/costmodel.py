@@ -1,0 +1,261 @@
+"""What steps really cost: a Kalman filter over the logarithm of step time, by length and batch size.
+
+    decode-only step    profile (or a generic curve) x host speed x a correction for the cell
+    step that prefills  decode-only step x (1 + slowdown) + overhead + a price for each prefilled token
+
+The corrections' prior covariance is smooth, which is how one cell's evidence reaches its neighbours. Host
+speed drifts fast and the corrections slowly, so a slow spell does not make an untried length look better.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drafttable.costs import Costs, Grid
+from drafttable.formats import Timing
+from drafttable.learned import MAX_CELLS, Cell
+
+Vector = NDArray[np.float64]
+Rows = NDArray[np.intp]
+
+SPEED, SLOWDOWN, OVERHEAD, PER_TOKEN = -4, -3, -2, -1
+"""The parameters after the cells. The last two are in units of the cheapest step."""
+
+DOUBT_IN_PROFILE = 0.2
+"""How far a profile may be off, where 1 is how far the generic curve may be."""
+FORGETTING_STEPS = 4_000_000
+"""Unobserved for this long, a cell would be as unknown as it is with no profile."""
+OUTLIER_ERRORS = 2.5
+SHIFT_ALARM = 4.5
+SLOW_SHIFT = 0.12
+STEPS_TO_SHARE = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Belief:
+    mean: Vector
+    covariance: Grid
+    steps: Vector
+    """How many steps each cell has been timed for, since the last shift."""
+    jitter: float = 0.1
+    jitter_steps: float = 2
+    alarm: float = 0
+    """A cumulative sum of surprises in one direction."""
+    drift: float = 0
+    """How far well-known step times have moved since the last shift."""
+    shifts: int = 0
+
+
+class CostModel:
+    """The part that never changes. A `Belief` is what has been learned."""
+
+    def __init__(self, lengths: Sequence[int], max_batch_size: int, profiled: Costs | None) -> None:
+        self.lengths = tuple(lengths)
+        self._row = {length: row for row, length in enumerate(lengths)}
+        self._doubt = DOUBT_IN_PROFILE if profiled else 1.0
+        self._knots = _knots(max_batch_size)
+        sizes = np.arange(1, max_batch_size + 1)
+        place = np.interp(sizes, self._knots, np.arange(len(self._knots)))
+        self._below: Rows = np.minimum(place.astype(np.intp), len(self._knots) - 2)
+        self._past: Vector = place - self._below
+        self._prior = _prior(self.lengths, sizes, profiled)
+        self._unit_ms = math.exp(self._prior[0, 0])
+        self._shape = np.pad(_shape_covariance(self.lengths, self._knots), (0, 4))
+        self._shape[SLOWDOWN:, SLOWDOWN:] = np.diag(np.square([0.3, 1, 0.03]))
+
+    def start(self, cells: Sequence[Cell] = ()) -> Belief:
+        """The prior, corrected by `cells` that were learned earlier or by another replica."""
+        mean, covariance = np.zeros(len(self._shape)), self._doubt**2 * self._shape
+        mean[SLOWDOWN:] = 0.1, 0, 0.002
+        covariance[SLOWDOWN:, SLOWDOWN:] = self._shape[SLOWDOWN:, SLOWDOWN:]
+        covariance[SPEED, SPEED] = 0.05**2 if self._doubt < 1 else 3**2
+        belief = Belief(mean, covariance, np.zeros(len(mean) - 4))
+        known = [Timing(0, length, size, 0, STEPS_TO_SHARE, 0, 0, step_ms) for size, length, step_ms in cells]
+        if not (known := self._in_range(known)):
+            return belief
+        weights, prior = self._place(known)
+        misses = np.log([each.median_ms for each in known]) - prior
+        covariance = self._widened(covariance, float(np.abs(misses).max()))
+        gain = np.linalg.solve(weights @ covariance @ weights.T + 0.015**2 * np.eye(len(known)), weights @ covariance)
+        covariance = covariance - gain.T @ weights @ covariance
+        covariance[SPEED, SPEED] += 0.05**2
+        return Belief(mean + misses @ gain, covariance, STEPS_TO_SHARE * weights[:, :SPEED].sum(axis=0))
+
+    def update(self, belief: Belief, timings: Sequence[Timing]) -> Belief:
+        if not (timings := self._in_range(timings)):
+            return belief
+        belief = _with_jitter(belief, timings)
+        steps, prefill, step_ms = np.array([(t.steps, t.prefill_tokens, t.median_ms) for t in timings]).T
+        weights, prior = self._place(timings)
+        covariance = self._aged(belief, float(steps.sum()))
+
+        predicted, slopes = self._predict(belief.mean, weights, prior, prefill)
+        miss = np.log(step_ms) - predicted
+        unknown = ((slopes @ covariance) * slopes).sum(axis=1)
+        # Slow steps come in runs, so no number of steps from one period is exact, and one period never settles a cell.
+        noise = belief.jitter**2 * (1.5 / steps + 0.02) + np.where(prefill > 0, 0.02, 0.003) ** 2
+        noise = np.maximum(noise, np.minimum(0.3 * unknown, 0.1**2))
+        errors = miss / np.sqrt(unknown + noise)
+
+        share = steps / steps.sum()
+        surprise = float(share @ np.clip(errors, -4, 4))
+        alarm = math.copysign(max(abs(belief.alarm + surprise) - 1.5, 0), belief.alarm + surprise)
+        if abs(alarm) > SHIFT_ALARM or abs(belief.drift) > SLOW_SHIFT + belief.jitter:
+            covariance = self._widened(covariance, abs(float(share @ miss) + belief.drift))
+            belief = replace(belief, steps=belief.steps / 4, drift=0, shifts=belief.shifts + 1)
+            alarm, share = 0, np.zeros_like(share)
+        else:
+            noise += (unknown + noise) * np.maximum(np.abs(errors) / OUTLIER_ERRORS - 1, 0)
+
+        mean = belief.mean
+        for again in range(3 if prefill.any() else 1):  # Only the prefill terms are not linear.
+            if again:
+                predicted, slopes = self._predict(mean, weights, prior, prefill)
+            spread = slopes @ covariance
+            gain = np.linalg.solve(spread @ slopes.T + np.diag(noise), spread)
+            mean = belief.mean + (np.log(step_ms) - predicted + slopes @ (mean - belief.mean)) @ gain
+        covariance = covariance - gain.T @ spread
+        moved = float((share * (unknown < 0.03**2)) @ (slopes @ (mean - belief.mean)))
+        return replace(
+            belief,
+            mean=mean,
+            covariance=(covariance + covariance.T) / 2,
+            steps=belief.steps + steps @ weights[:, :SPEED],
+            alarm=alarm,
+            drift=belief.drift + moved,
+        )
+
+    def decode_ms(self, belief: Belief) -> Grid:
+        cells = belief.mean[:SPEED].reshape(len(self._knots), -1).T
+        correction = cells[:, self._below] * (1 - self._past) + cells[:, self._below + 1] * self._past
+        return np.asarray(np.exp(self._prior + belief.mean[SPEED] + correction))
+
+    def prefill_costs(self, belief: Belief) -> tuple[float, float, float]:
+        """The slowdown of a step that prefills, its overhead in ms, and the ms for each prefilled token."""
+        unit_ms = self._unit_ms * math.exp(belief.mean[SPEED])
+        slowdown, overhead, per_token = belief.mean[SLOWDOWN:].tolist()
+        return max(slowdown, -0.2), max(overhead, 0) * unit_ms, max(per_token, 0) * unit_ms
+
+    def doubt(self, belief: Belief, rows: Rows) -> Grid:
+        """The standard error of each length's step time, relative to that of the length in `rows`."""
+        knots, count = np.arange(len(self._knots)), len(self.lengths)
+        blocks = belief.covariance[:SPEED, :SPEED].reshape(len(knots), count, len(knots), count)
+
+        def of_differences(block: Grid) -> Grid:
+            own = np.einsum("jkk->jk", block)
+            return np.asarray(own[:, :, None] + own[:, None, :] - block - block.transpose(0, 2, 1))
+
+        at, across = of_differences(blocks[knots, :, knots]), of_differences(blocks[knots[:-1], :, knots[1:]])
+        below, past = self._below, self._past[:, None]
+        variance = (1 - past) ** 2 * at[below, rows] + past**2 * at[below + 1, rows]
+        return np.asarray(np.sqrt(np.maximum(variance + 2 * past * (1 - past) * across[below, rows], 0)).T)
+
+    def cells(self, belief: Belief) -> list[Cell]:
+        """The step times that rest on measurement."""
+        step_ms, found = self.decode_ms(belief), []
+        for index in np.flatnonzero(belief.steps >= STEPS_TO_SHARE / 2)[:MAX_CELLS].tolist():
+            knot, row = divmod(index, len(self.lengths))
+            size = min(self._knots[knot], step_ms.shape[1])
+            found.append((size, self.lengths[row], float(f"{min(max(step_ms[row, size - 1], 1e-3), 1e7):.4g}")))
+        return found
+
+    def _in_range(self, timings: Sequence[Timing]) -> list[Timing]:
+        return [
+            each
+            for each in timings
+            if each.length in self._row and 1 <= each.batch_size <= len(self._past)
+            if 0 < each.steps < 1e6 and 1e-3 <= each.median_ms <= 1e7 and 0 <= each.prefill_tokens < 1e8
+        ]
+
+    def _place(self, timings: Sequence[Timing]) -> tuple[Grid, Vector]:
+        """Each timing's weights on the parameters of a decode-only step, and its prior."""
+        rows = np.array([self._row[each.length] for each in timings])
+        columns = np.array([round(each.batch_size) - 1 for each in timings])
+        weights, each = np.zeros((len(timings), len(self._shape))), np.arange(len(timings))
+        first = self._below[columns] * len(self.lengths) + rows
+        weights[each, first], weights[each, first + len(self.lengths)] = 1 - self._past[columns], self._past[columns]
+        weights[:, SPEED] = 1
+        return weights, self._prior[rows, columns]
+
+    def _predict(self, mean: Vector, weights: Grid, prior: Vector, prefill: Vector) -> tuple[Vector, Grid]:
+        """The logarithm of each step time, and its slope in each parameter."""
+        mixed, unit_ms = prefill > 0, self._unit_ms * math.exp(mean[SPEED])
+        decode = np.exp(prior + weights @ mean)
+        slowed = decode * (1 + mixed * max(mean[SLOWDOWN], -0.5))
+        total = np.maximum(slowed + unit_ms * (mixed * mean[OVERHEAD] + prefill * mean[PER_TOKEN]), slowed / 2)
+        slopes = weights * (slowed / total)[:, None]
+        slopes[:, SPEED] = 1
+        slopes[:, SLOWDOWN:] = (np.array([mixed * decode, mixed * unit_ms, prefill * unit_ms]) / total).T
+        return np.log(total), slopes
+
+    def _aged(self, belief: Belief, steps: float) -> Grid:
+        covariance = self._loosened(belief.covariance, steps / FORGETTING_STEPS)
+        covariance[SPEED, SPEED] += steps * (0.001**2 + (0.04 * belief.jitter) ** 2)
+        return covariance
+
+    def _widened(self, covariance: Grid, shift: float) -> Grid:
+        """Whatever moved one step time by that much has moved the others too, and not by as much."""
+        covariance = self._loosened(covariance, min(1.5 * shift, 1) ** 2)
+        covariance[SPEED, SPEED] += (2 * shift) ** 2
+        return covariance
+
+    def _loosened(self, covariance: Grid, share: float) -> Grid:
+        """With `share` of the widest covariance added, but no cell much past that."""
+        room = np.sqrt(share * np.maximum(1 - covariance.diagonal() / (1.5 * self._shape.diagonal() + 1e-12), 0))
+        return np.asarray(covariance + self._shape * room * room[:, None])
+
+
+def _with_jitter(belief: Belief, timings: Sequence[Timing]) -> Belief:
+    total, steps = belief.jitter * belief.jitter_steps, belief.jitter_steps
+    for each in timings:
+        if each.jitter is not None and each.jitter >= 0:
+            weight = min(each.steps, 16)
+            total, steps = total + weight * min(each.jitter, 4 * belief.jitter + 0.01, 1), steps + weight
+    return replace(belief, jitter=total / steps, jitter_steps=min(steps, 200))
+
+
+def _knots(max_batch_size: int) -> list[int]:
+    """The batch sizes that have a correction of their own. Those between are interpolated."""
+    knots = [1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256]
+    while knots[-1] < max_batch_size:
+        knots.append(knots[-1] * 3 // 2)
+    top = max(max_batch_size, 2)
+    return [*(knot for knot in knots if knot < top), top]
+
+
+def _prior(lengths: Sequence[int], sizes: NDArray[np.int_], profiled: Costs | None) -> Grid:
+    def generic(length: int) -> Vector:
+        # A step has a fixed cost, a little for each pass of the drafter, and one for each token verified.
+        return np.asarray(np.log(10 * (1 + 0.03 * length + sizes * (length + 1) / 400)))
+
+    if not profiled:
+        return np.array([generic(length) for length in lengths])
+    measured = dict(zip(profiled.lengths, np.log(profiled.step_ms), strict=True))
+    nearest = [min(measured, key=lambda other: abs(other - length)) for length in lengths]
+    return np.array([measured[near] + generic(k) - generic(near) for k, near in zip(lengths, nearest, strict=True)])
+
+
+def _shape_covariance(lengths: Sequence[int], knots: Sequence[int]) -> Grid:
+    """How an unknown engine's step times may differ from the generic curve, beyond a common factor."""
+    size, length = (axis.ravel() for axis in np.meshgrid(knots, lengths, indexing="ij"))
+
+    def alike(values: Vector, scale: float) -> Grid:
+        distance = np.abs(values[:, None] - values) / scale
+        return np.asarray((1 + distance) * np.exp(-distance))
+
+    width = np.log(length + 1)
+    trends = np.array(
+        [
+            np.full(len(size), 0.4),
+            0.2 * (width - width.mean()),  # A drafter that is slow, or a CPU, where every token costs.
+            0.5 * np.log((128 + size * (length + 1)) / (128 + size)),  # Where compute becomes the limit.
+            0.08 * (length == 0),
+        ]
+    )
+    bumps = 0.09**2 * alike(np.log(size), 0.25) * alike(width, 0.15) + 0.04**2 * np.eye(len(size))
+    return np.asarray(trends.T @ trends * alike(np.log(size), 1.5) + bumps)

@@ -1,0 +1,83 @@
+"""What a restarted sidecar goes on from. It lies in the run folder, which outlives both containers."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import Field
+
+from drafttable.bundle import Bundle
+from drafttable.errors import InputError
+from drafttable.learned import CHANGES_KEPT, Change, Learned, Pair
+from drafttable.model import Rate, Stored, TableField
+from drafttable.policy import Policy, State
+from drafttable.replica import Count
+from drafttable.rundir import write_atomically
+
+SAVE_S = 30
+
+
+class Saved(Stored, Learned):
+    setup_id: str | None = None
+    start_table: TableField | None = None
+    probe: Pair | None = None
+    """The first transition that the engine is about to be asked for."""
+    instances: list[str] = Field(default_factory=list)
+    """The engines that were running then. If others run now, these died."""
+    usual_acceptance: Rate = 0
+    fault: str | None = None
+    reviews: Count = 0
+    corrections: Count = 0
+    undos: Count = 0
+    changes: list[Change] = Field(default_factory=list, max_length=CHANGES_KEPT)
+
+
+class Memory:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._essentials: object = None
+        self._saved_at = 0.0
+
+    def read(self) -> Saved | None:
+        try:
+            return Saved.from_json(self._path.read_bytes(), self._path.name)
+        except (OSError, InputError):
+            return None
+
+    def resume(self, bundle: Bundle, policy: Policy) -> State:
+        saved = self.read()
+        if not saved or saved.setup_id != bundle.sidecar.setup_id:
+            return policy.start(bundle.live)
+        state = policy.start(saved if saved.start_table == bundle.plugin.table else saved.replace(table=None))
+        return replace(
+            state,
+            control=replace(state.control, probe=list(saved.probe or ())),
+            usual_acceptance=saved.usual_acceptance,
+            fault=saved.fault,
+            reviews=saved.reviews,
+            corrections=saved.corrections,
+            undos=saved.undos,
+            changes=tuple(saved.changes),
+        )
+
+    def keep(self, bundle: Bundle, state: State, learned: Learned, instances: list[str], now: float) -> None:
+        """Saves at once what must not be lost, and the estimates now and then."""
+        essentials = bundle.sidecar.setup_id, state.table, state.control.probe, state.safety, state.fault, instances
+        if essentials == self._essentials and 0 <= now - self._saved_at < SAVE_S:
+            return
+        saved = Saved(
+            **dict(learned),
+            setup_id=bundle.sidecar.setup_id,
+            start_table=bundle.plugin.table,
+            probe=(state.control.probe[0], state.control.probe[1]) if state.control.probe else None,
+            instances=instances,
+            usual_acceptance=state.usual_acceptance,
+            fault=state.fault,
+            reviews=state.reviews,
+            corrections=state.corrections,
+            undos=state.undos,
+            changes=list(state.changes),
+        )
+        write_atomically(self._path, saved.to_json())
+        self._essentials, self._saved_at = essentials, now
