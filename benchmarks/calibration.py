@@ -13,9 +13,11 @@ from drafttable_cli.simulator.scenario import Conditions
 
 PROFILES = Path(__file__).parents[1] / "tests/data/profiles"
 TIE = 1.03
-TRAFFIC = {"prompt_tokens": 96, "answer_tokens": 128}
+TRAFFIC = {"prompt_tokens": 32, "answer_tokens": 128}
 """The files do not say what was served. This is one guess for all of them."""
-STEPS = 8000
+RUNNING = (0.8, 0.85, 0.9, 0.95, 1)
+"""The share of open requests that is in the batch. The rest are on their way to or from the client."""
+STEPS = 16000
 
 
 def compare(path: Path) -> tuple[int, list[str], list[float]]:
@@ -29,7 +31,8 @@ def compare(path: Path) -> tuple[int, list[str], list[float]]:
         if (load := total // replicas) > truth.max_batch_size:
             continue
         seconds = round(STEPS * truth.step_ms[1][-1] / 1000)
-        simulation = Simulation(truth, [Conditions(load, **TRAFFIC)] * seconds)
+        running = [Conditions(max(round(load * share), 1), **TRAFFIC) for share in RUNNING]
+        simulation = Simulation(truth, running * (seconds // len(running)))
         measured = {name: served["tokensPerSecond"][name][index] / replicas for name in names}
         simulated = {name: simulation.run(name).tokens_per_second() for name in names}
         if len(names) == 1:  # With one fixed length there is nothing to rank, so the published table stands in.

@@ -1,7 +1,8 @@
 """What steps really cost: a Kalman filter over the logarithm of step time, by length and batch size.
 
-    decode-only step    profile (or a generic curve) x host speed x a correction for the cell
-    step that prefills  decode-only step x (1 + slowdown) + overhead + a price for each prefilled token
+    decode-only step    profile (or a generic curve) x a common level x a correction for the cell
+    step that prefills  decode-only step x (1 + slowdown) + overhead + a price per prefilled token and per guess
+    either, as timed    that x the host's speed
 
 The corrections' prior covariance is smooth, which is how one cell's evidence reaches its neighbours. Host
 speed drifts fast and the corrections slowly, so a slow spell does not make an untried length look better.
@@ -23,8 +24,10 @@ from drafttable.learned import MAX_CELLS, Cell
 Vector = NDArray[np.float64]
 Rows = NDArray[np.intp]
 
-SPEED, SLOWDOWN, OVERHEAD, PER_TOKEN = -4, -3, -2, -1
-"""The parameters after the cells. The last two are in units of the cheapest step."""
+LEVEL, SPEED, SLOWDOWN, OVERHEAD, PER_TOKEN, PER_GUESS = range(-6, 0)
+"""The parameters after the cells. The last three are in units of `Belief.unit_ms`."""
+PREFILL_PRIOR = 0.1, 0, 0.001, 0
+PREFILL_DOUBT = 0.2, 0.5, 0.02, 0.001
 
 DOUBT_IN_PROFILE = 0.2
 """How far a profile may be off, where 1 is how far the generic curve may be."""
@@ -34,6 +37,8 @@ OUTLIER_ERRORS = 2.5
 SHIFT_ALARM = 4.5
 SLOW_SHIFT = 0.12
 STEPS_TO_SHARE = 12
+TIMED_HALF_LIFE_STEPS = 10_000
+"""Counted in steps at the same batch size."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +46,9 @@ class Belief:
     mean: Vector
     covariance: Grid
     steps: Vector
-    """How many steps each cell has been timed for, since the last shift."""
+    """How many steps each cell has been timed for, lately."""
+    unit_ms: float | None = None
+    """The first step time seen, which says whether this is a GPU or a CPU."""
     jitter: float = 0.1
     jitter_steps: float = 2
     alarm: float = 0
@@ -64,17 +71,16 @@ class CostModel:
         self._below: Rows = np.minimum(place.astype(np.intp), len(self._knots) - 2)
         self._past: Vector = place - self._below
         self._prior = _prior(self.lengths, sizes, profiled)
-        self._unit_ms = math.exp(self._prior[0, 0])
-        self._shape = np.pad(_shape_covariance(self.lengths, self._knots), (0, 4))
-        self._shape[SLOWDOWN:, SLOWDOWN:] = np.diag(np.square([0.3, 1, 0.03]))
+        self._shape = np.pad(_shape_covariance(self.lengths, self._knots), (0, -LEVEL))
+        self._shape[SLOWDOWN:, SLOWDOWN:] = np.diag(np.square(PREFILL_DOUBT))
 
     def start(self, cells: Sequence[Cell] = ()) -> Belief:
         """The prior, corrected by `cells` that were learned earlier or by another replica."""
         mean, covariance = np.zeros(len(self._shape)), self._doubt**2 * self._shape
-        mean[SLOWDOWN:] = 0.1, 0, 0.002
+        mean[SLOWDOWN:] = PREFILL_PRIOR
         covariance[SLOWDOWN:, SLOWDOWN:] = self._shape[SLOWDOWN:, SLOWDOWN:]
-        covariance[SPEED, SPEED] = 0.05**2 if self._doubt < 1 else 3**2
-        belief = Belief(mean, covariance, np.zeros(len(mean) - 4))
+        covariance[LEVEL, LEVEL] = 0.05**2 if self._doubt < 1 else 3**2
+        belief = Belief(mean, covariance, np.zeros(len(mean) + LEVEL))
         known = [Timing(0, length, size, 0, STEPS_TO_SHARE, 0, 0, step_ms) for size, length, step_ms in cells]
         if not (known := self._in_range(known)):
             return belief
@@ -83,18 +89,22 @@ class CostModel:
         covariance = self._widened(covariance, float(np.abs(misses).max()))
         gain = np.linalg.solve(weights @ covariance @ weights.T + 0.015**2 * np.eye(len(known)), weights @ covariance)
         covariance = covariance - gain.T @ weights @ covariance
-        covariance[SPEED, SPEED] += 0.05**2
-        return Belief(mean + misses @ gain, covariance, STEPS_TO_SHARE * weights[:, :SPEED].sum(axis=0))
+        covariance[LEVEL, LEVEL] += 0.05**2
+        return Belief(mean + misses @ gain, covariance, STEPS_TO_SHARE * weights[:, :LEVEL].sum(axis=0))
 
     def update(self, belief: Belief, timings: Sequence[Timing]) -> Belief:
         if not (timings := self._in_range(timings)):
             return belief
-        belief = _with_jitter(belief, timings)
-        steps, prefill, step_ms = np.array([(t.steps, t.prefill_tokens, t.median_ms) for t in timings]).T
+        steps, step_ms, prefill, guesses = np.array(
+            [(each.steps, each.median_ms, each.prefill_tokens, each.batch_size * each.length) for each in timings]
+        ).T
+        is_first, unit_ms = belief.unit_ms is None, belief.unit_ms or float(step_ms.min())
+        belief = replace(_with_jitter(belief, timings), unit_ms=unit_ms)
         weights, prior = self._place(timings)
+        work = unit_ms * (prefill > 0) * np.array([np.ones(len(steps)), prefill, guesses])
         covariance = self._aged(belief, float(steps.sum()))
 
-        predicted, slopes = self._predict(belief.mean, weights, prior, prefill)
+        predicted, slopes = _predict(belief.mean, weights, prior, work)
         miss = np.log(step_ms) - predicted
         unknown = ((slopes @ covariance) * slopes).sum(axis=1)
         # Slow steps come in runs, so no number of steps from one period is exact, and one period never settles a cell.
@@ -102,49 +112,48 @@ class CostModel:
         noise = np.maximum(noise, np.minimum(0.3 * unknown, 0.1**2))
         errors = miss / np.sqrt(unknown + noise)
 
-        share = steps / steps.sum()
-        surprise = float(share @ np.clip(errors, -4, 4))
-        alarm = math.copysign(max(abs(belief.alarm + surprise) - 1.5, 0), belief.alarm + surprise)
-        if abs(alarm) > SHIFT_ALARM or abs(belief.drift) > SLOW_SHIFT + belief.jitter:
-            covariance = self._widened(covariance, abs(float(share @ miss) + belief.drift))
-            belief = replace(belief, steps=belief.steps / 4, drift=0, shifts=belief.shifts + 1)
-            alarm, share = 0, np.zeros_like(share)
+        belief, shift = _watch(belief, steps, miss, errors, is_first=is_first and self._doubt < 1)
+        if shift:
+            covariance = self._widened(covariance, shift)
         else:
             noise += (unknown + noise) * np.maximum(np.abs(errors) / OUTLIER_ERRORS - 1, 0)
 
         mean = belief.mean
         for again in range(3 if prefill.any() else 1):  # Only the prefill terms are not linear.
             if again:
-                predicted, slopes = self._predict(mean, weights, prior, prefill)
+                predicted, slopes = _predict(mean, weights, prior, work)
             spread = slopes @ covariance
             gain = np.linalg.solve(spread @ slopes.T + np.diag(noise), spread)
             mean = belief.mean + (np.log(step_ms) - predicted + slopes @ (mean - belief.mean)) @ gain
         covariance = covariance - gain.T @ spread
-        moved = float((share * (unknown < 0.03**2)) @ (slopes @ (mean - belief.mean)))
+
+        moved = (steps * (unknown < 0.03**2)) @ (slopes @ (mean - belief.mean)) / steps.sum()
+        at_knots = (steps @ weights[:, :LEVEL]).reshape(len(self._knots), -1).sum(axis=1)
+        kept = np.repeat(0.5 ** (at_knots / TIMED_HALF_LIFE_STEPS), len(self.lengths))
         return replace(
             belief,
             mean=mean,
             covariance=(covariance + covariance.T) / 2,
-            steps=belief.steps + steps @ weights[:, :SPEED],
-            alarm=alarm,
-            drift=belief.drift + moved,
+            steps=kept * belief.steps + (steps * (np.abs(errors) < OUTLIER_ERRORS)) @ weights[:, :LEVEL],
+            drift=0 if shift else belief.drift + float(moved),
         )
 
-    def decode_ms(self, belief: Belief) -> Grid:
-        cells = belief.mean[:SPEED].reshape(len(self._knots), -1).T
-        correction = cells[:, self._below] * (1 - self._past) + cells[:, self._below + 1] * self._past
-        return np.asarray(np.exp(self._prior + belief.mean[SPEED] + correction))
+    def step_ms(self, belief: Belief) -> tuple[Grid, Grid, float]:
+        """A decode-only step, a step that prefills less its prefilled tokens, and one such token."""
+        level, speed, slowdown, overhead, per_token, per_guess = belief.mean[LEVEL:].tolist()
+        decode = np.exp(self._prior + level + speed + self._spread(belief.mean[:LEVEL]))
+        unit_ms = (belief.unit_ms or decode[0, 0]) * math.exp(speed)
+        guesses = np.outer(self.lengths, np.arange(1, len(self._past) + 1))
+        mixed = decode * (1 + slowdown) + unit_ms * (overhead + per_guess * guesses)
+        return decode, np.maximum(mixed, decode / 2), max(per_token, 0) * unit_ms
 
-    def prefill_costs(self, belief: Belief) -> tuple[float, float, float]:
-        """The slowdown of a step that prefills, its overhead in ms, and the ms for each prefilled token."""
-        unit_ms = self._unit_ms * math.exp(belief.mean[SPEED])
-        slowdown, overhead, per_token = belief.mean[SLOWDOWN:].tolist()
-        return max(slowdown, -0.2), max(overhead, 0) * unit_ms, max(per_token, 0) * unit_ms
+    def timed_steps(self, belief: Belief) -> Grid:
+        return self._spread(belief.steps)
 
     def doubt(self, belief: Belief, rows: Rows) -> Grid:
         """The standard error of each length's step time, relative to that of the length in `rows`."""
         knots, count = np.arange(len(self._knots)), len(self.lengths)
-        blocks = belief.covariance[:SPEED, :SPEED].reshape(len(knots), count, len(knots), count)
+        blocks = belief.covariance[:LEVEL, :LEVEL].reshape(len(knots), count, len(knots), count)
 
         def of_differences(block: Grid) -> Grid:
             own = np.einsum("jkk->jk", block)
@@ -157,7 +166,7 @@ class CostModel:
 
     def cells(self, belief: Belief) -> list[Cell]:
         """The step times that rest on measurement."""
-        step_ms, found = self.decode_ms(belief), []
+        step_ms, found = self.step_ms(belief)[0], []
         for index in np.flatnonzero(belief.steps >= STEPS_TO_SHARE / 2)[:MAX_CELLS].tolist():
             knot, row = divmod(index, len(self.lengths))
             size = min(self._knots[knot], step_ms.shape[1])
@@ -179,19 +188,13 @@ class CostModel:
         weights, each = np.zeros((len(timings), len(self._shape))), np.arange(len(timings))
         first = self._below[columns] * len(self.lengths) + rows
         weights[each, first], weights[each, first + len(self.lengths)] = 1 - self._past[columns], self._past[columns]
-        weights[:, SPEED] = 1
+        weights[:, LEVEL] = 1
         return weights, self._prior[rows, columns]
 
-    def _predict(self, mean: Vector, weights: Grid, prior: Vector, prefill: Vector) -> tuple[Vector, Grid]:
-        """The logarithm of each step time, and its slope in each parameter."""
-        mixed, unit_ms = prefill > 0, self._unit_ms * math.exp(mean[SPEED])
-        decode = np.exp(prior + weights @ mean)
-        slowed = decode * (1 + mixed * max(mean[SLOWDOWN], -0.5))
-        total = np.maximum(slowed + unit_ms * (mixed * mean[OVERHEAD] + prefill * mean[PER_TOKEN]), slowed / 2)
-        slopes = weights * (slowed / total)[:, None]
-        slopes[:, SPEED] = 1
-        slopes[:, SLOWDOWN:] = (np.array([mixed * decode, mixed * unit_ms, prefill * unit_ms]) / total).T
-        return np.log(total), slopes
+    def _spread(self, by_cell: Vector) -> Grid:
+        """From the knots to every batch size."""
+        cells = by_cell.reshape(len(self._knots), -1).T
+        return np.asarray(cells[:, self._below] * (1 - self._past) + cells[:, self._below + 1] * self._past)
 
     def _aged(self, belief: Belief, steps: float) -> Grid:
         covariance = self._loosened(belief.covariance, steps / FORGETTING_STEPS)
@@ -201,13 +204,41 @@ class CostModel:
     def _widened(self, covariance: Grid, shift: float) -> Grid:
         """Whatever moved one step time by that much has moved the others too, and not by as much."""
         covariance = self._loosened(covariance, min(1.5 * shift, 1) ** 2)
-        covariance[SPEED, SPEED] += (2 * shift) ** 2
+        covariance[LEVEL, LEVEL] += (2 * shift) ** 2
         return covariance
 
     def _loosened(self, covariance: Grid, share: float) -> Grid:
         """With `share` of the widest covariance added, but no cell much past that."""
         room = np.sqrt(share * np.maximum(1 - covariance.diagonal() / (1.5 * self._shape.diagonal() + 1e-12), 0))
         return np.asarray(covariance + self._shape * room * room[:, None])
+
+
+def _predict(mean: Vector, weights: Grid, prior: Vector, work: Grid) -> tuple[Vector, Grid]:
+    """The logarithm of each step time, and its slope in each parameter. `work` is what prefill's prices apply to."""
+    mixed, decode = work[0] > 0, np.exp(prior + weights @ mean)
+    slowed = decode * (1 + mixed * max(mean[SLOWDOWN], -0.5))
+    total = np.maximum(slowed + mean[OVERHEAD:] @ work, slowed / 2)
+    slopes = weights * (slowed / total)[:, None]
+    slopes[:, SPEED], slopes[:, SLOWDOWN], slopes[:, OVERHEAD:] = 1, mixed * decode / total, (work / total).T
+    return np.log(total) + mean[SPEED], slopes
+
+
+def _watch(belief: Belief, steps: Vector, miss: Vector, errors: Vector, *, is_first: bool) -> tuple[Belief, float]:
+    """By how much step times have shifted, if these misses show that they have."""
+    share = steps / steps.sum()
+    total = belief.alarm + float(share @ np.clip(errors, -4, 4))
+    alarm = math.copysign(max(abs(total) - 1.5, 0), total)
+    # Noise makes steps slow, never fast, so one group of fast steps is enough.
+    too_fast = (steps >= 3) & (errors < -4) & (miss < -SLOW_SHIFT)
+    if abs(alarm) > SHIFT_ALARM or abs(belief.drift) > SLOW_SHIFT + belief.jitter:
+        shift = abs(float(share @ miss) + belief.drift)
+    elif too_fast.any():
+        shift = -float(miss[too_fast].min())
+    elif is_first and abs(miss[steps.argmax()]) > SLOW_SHIFT:
+        shift = abs(float(miss[steps.argmax()]))  # A profile that is wrong here is wrong elsewhere too.
+    else:
+        return replace(belief, alarm=alarm), 0
+    return replace(belief, steps=belief.steps / 4, alarm=0, shifts=belief.shifts + 1), shift
 
 
 def _with_jitter(belief: Belief, timings: Sequence[Timing]) -> Belief:

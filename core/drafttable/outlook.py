@@ -72,6 +72,7 @@ class Outlook:
     goodput: Grid
     cost_doubt: Grid
     acceptance_doubt: Grid
+    timed_steps: Grid
     step_ms: Grid
     """The mean step, with its share of prefill."""
     too_slow: Mask
@@ -89,7 +90,7 @@ class Outlook:
         table: Table,
         limit_ms: float | None,
     ) -> Outlook:
-        decode_ms = model.decode_ms(belief)
+        decode_ms, mixed_ms, per_token_ms = model.step_ms(belief)
         columns = np.arange(decode_ms.shape[1])
         rows = np.searchsorted(model.lengths, table.lengths(len(columns)))
         low, middle, high = (
@@ -98,11 +99,10 @@ class Outlook:
         )
         # Prefill is owed per request. A length that makes more tokens in a step finishes more requests in it,
         # so each length is charged the prefill that it would bring on, not what happened to fall in its trial.
-        slowdown, overhead_ms, per_token_ms = model.prefill_costs(belief)
         arrivals = traffic.arrivals_per_token
         tokens = (columns + 1) * middle / (1 + arrivals * (middle - 1))
         mixed = 1 - np.exp(-arrivals * tokens)
-        own_ms = decode_ms * (1 + slowdown * mixed) + overhead_ms * mixed
+        own_ms = decode_ms * (1 - mixed) + mixed_ms * mixed
         step_ms = own_ms + per_token_ms * tokens * traffic.prefill_tokens / max(traffic.tokens, 1)
 
         score, too_slow = np.log(tokens / step_ms), np.zeros(step_ms.shape, bool)
@@ -118,6 +118,7 @@ class Outlook:
             goodput=1000 * tokens / step_ms,
             cost_doubt=weight * model.doubt(belief, rows),
             acceptance_doubt=weight * np.abs(swing - swing[rows, 0]),
+            timed_steps=model.timed_steps(belief),
             step_ms=step_ms,
             too_slow=too_slow,
             shares=traffic.shares,

@@ -13,8 +13,10 @@ from drafttable_cli.simulator.scenario import Conditions
 from drafttable_vllm.lookup import Lookup
 from drafttable_vllm.timer import Timer
 
-MIXED_SLOWDOWN = 0.25
+MIXED_SLOWDOWN = 0.1
 """A step that prefills runs without a full graph."""
+MIXED_GUESS = 0.5
+"""In such a step the guesses take the prefill's path, and each costs this share of a prefilled token more."""
 PREFILL_CHUNK_TOKENS = 8192
 CONTEXT_PRICE = 1 / 200_000
 """Each token of context adds this share of the cheapest step: about a KV entry's size against the weights'."""
@@ -94,7 +96,7 @@ class SimulatedEngine:
                 prefill = min(waiting * prompt - self._prefilled, PREFILL_CHUNK_TOKENS)
                 started, self._prefilled = divmod(self._prefilled + prefill, prompt)
                 tokens, waiting = tokens + started, waiting - started
-                step_ms = step_ms * (1 + MIXED_SLOWDOWN) + prefill * token_ms
+                step_ms = step_ms * (1 + MIXED_SLOWDOWN) + (prefill + MIXED_GUESS * decoding * length) * token_ms
             step_ms *= speed * noise[step % STEPS]
             # As in the plugin, a step that goes on with no request from the one before is not timed.
             record((drafted, size, prefill, tokens, step_ms if decoding else 0))
