@@ -44,10 +44,8 @@ def compare(path: Path) -> tuple[int, list[str], list[float]]:
             if measured[better] > TIE * measured[worse]:
                 pairs += 1
                 if simulated[better] <= simulated[worse]:
-                    lead = f"{measured[better] / measured[worse] - 1:+.1%}"
-                    wrong.append(
-                        f"{better} over {worse} at {load}: {lead}, simulated {simulated[better] / simulated[worse] - 1:+.1%}"
-                    )
+                    served_lead, lead = (each[better] / each[worse] - 1 for each in (measured, simulated))
+                    wrong.append(f"{better} over {worse} at {load}: {served_lead:+.1%}, simulated {lead:+.1%}")
     return pairs, wrong, ratios
 
 

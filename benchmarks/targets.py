@@ -116,7 +116,7 @@ def main() -> None:
                 if args.only in case.name:
                     found[case.name, case.target][f"{name} at {case.load}"].append(scores(truth, case, seed, names))
 
-    print("| Scenario | Target | Mean | Worst case | Worst single run | Furthest behind a rival |\n" + "|---" * 6 + "|")
+    print("| Scenario | Target | Mean | Worst case | Worst single run | Against the best rival |\n" + "|---" * 6 + "|")
     worst: dict[str, dict[str, float]] = {}
     for (title, target), cases in found.items():
         # A case is one profile at one load, averaged over the seeds.
@@ -131,9 +131,8 @@ def main() -> None:
             for n in each.keys() - {"drafttable"}
         )
         average = mean(each["drafttable"].mean() for each in means.values())
-        print(
-            f"| {title} | {target:.0%} | {average:.1%} | {low:.1%} ({where}) | {single:.1%} | {behind:.1%} ({rival}, {at}) |"
-        )
+        closest = f"{-behind:+.1%} ({rival}, {at})"
+        print(f"| {title} | {target:.0%} | {average:.1%} | {low:.1%} ({where}) | {single:.1%} | {closest} |")
         everywhere = [n for n in ("fixed1", "fixed3", *names) if all(n in each for each in means.values())]
         worst[title] = {n: min(each[n].min() for each in means.values()) for n in everywhere}
 

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, model_validator
 
 from drafttable.learned import CHANGES_KEPT, Change, Learned, Name
+from drafttable.learned import MAX_RANGES as MAX_RANGES
 from drafttable.model import Stored
 from drafttable.profile import MAX_BATCH_SIZE
 

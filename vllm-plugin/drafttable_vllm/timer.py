@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from itertools import pairwise
 from statistics import median
 
 from drafttable.formats import Timing
@@ -45,7 +46,7 @@ class Timer:
         _, batch_sizes, prefill_tokens, tokens, times = zip(*steps, strict=True)
         series = (self._last_ms[key], *times) if key in self._last_ms else times
         self._last_ms[key] = times[-1]
-        jumps = [abs(math.log(after / before)) for before, after in zip(series, series[1:17], strict=False)]
+        jumps = [abs(math.log(after / before)) for before, after in pairwise(series[:17])]
         return Timing(
             period=self._period,
             length=key[0],

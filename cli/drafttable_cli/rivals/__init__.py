@@ -36,6 +36,10 @@ def contender(name: str, briefing: Briefing, adaptation: Adaptation | None = Non
         return Held(Control(DOCUMENTED))
     if name == "nightjar":
         return Nightjar(briefing)
+    return _from_profile(name, briefing)
+
+
+def _from_profile(name: str, briefing: Briefing) -> Contender:
     if name == "tuned" and briefing.table:
         return Held(Control(briefing.table))
     if not (profile := briefing.profile):
