@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import click
 
 from drafttable.errors import InputError
 from drafttable.profile import MAX_BATCH_SIZE
-from drafttable_cli.adaptation import adaptation_options, parse_adaptation
+from drafttable_cli.adaptation import F, adaptation_options, parse_adaptation
 from drafttable_cli.inputs import FILE, json_option, parse_table, read_profile
 from drafttable_cli.rivals import NAMES
 from drafttable_cli.simulator.run import JITTER, Simulation
@@ -28,7 +29,7 @@ def _finite(context: click.Context, parameter: click.Parameter, value: float) ->
     return value
 
 
-def _option(name: str, kind: click.ParamType, default: float | None, meaning: str) -> Any:
+def _option(name: str, kind: Any, default: float | None, meaning: str) -> Callable[[F], F]:
     check = _finite if isinstance(kind, click.FloatRange) else None
     return click.option(name, type=kind, default=default, show_default=True, help=meaning, callback=check)
 

@@ -65,6 +65,7 @@ def tune(
         launcher = Launcher(command, environment(Path(site), os.environ), log=server_log)
         profile = run(launcher, request, prompts, on_progress)
     bundle = Bundle.build(profile=profile, speculative=request.speculative, adaptation=None)
+    assert bundle.table  # Only a bundle with no profile can lack one.
     _write_all(out, bundle.results())
     if as_json:
         result = {

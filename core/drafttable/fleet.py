@@ -8,7 +8,7 @@ from statistics import median, median_high
 from typing import Any
 
 from drafttable.bundle import Bundle, Live
-from drafttable.learned import MAX_CELLS, MAX_SAFE, Cell, is_bounded
+from drafttable.learned import MAX_CELLS, MAX_SAFE, Cell, Learned, is_bounded
 from drafttable.replica import ReplicaReport
 from drafttable.safety import Safety
 from drafttable.table import Table
@@ -48,7 +48,7 @@ def _alike(live: Live, reports: list[ReplicaReport]) -> list[ReplicaReport]:
     commonest = max(counts, key=lambda each: (counts[each], each[0] == live.engine_kind, each))
     reports = [each for each in reports if kind(each) == commonest]
     # Of two that disagree, the record tells which has gone astray.
-    records = [*reports, live] if len(reports) == 2 and live.acceptance else reports
+    records: list[Learned] = [*reports, live] if len(reports) == 2 and live.acceptance else [*reports]
     tokens = median(1 + sum(each.acceptance or ()) for each in records)
     costs = _median_costs([each.costs for each in records])
 

@@ -101,7 +101,9 @@ class Policy:
         profile = None if mismatch else bundle.profile
         table = within_reach(bundle.plugin.table or Table.constant(engine.max_length, top), reach, top)
         given = {*table.reach(), *(profile.lengths if profile else ())}
-        wanted = given | {engine.max_length, *(() if profile and profile.engine else LADDER)}
+        # A length that the tuner passed over was left out on purpose.
+        passed_over = profile.lengths[-1] if profile and profile.engine else -1
+        wanted = given | {engine.max_length, *(length for length in LADDER if length > passed_over)}
         if engine.has_mamba_layers and not bundle.sidecar.allow_length_zero and 0 not in given:
             wanted.discard(0)
         lengths = sorted(wanted & set(reach))

@@ -110,7 +110,7 @@ class Controller:
     def _adapt(self, bundle: Bundle, boot: Boot, engine: Engine, reports: list[Report], now: float) -> _Adapting | None:
         if self._adapting_to != (bundle.id, engine):
             policy = Policy.of(bundle, engine)
-            self._adapting = policy and _Adapting(policy, self._memory.resume(bundle, policy), Learned())
+            self._adapting = _Adapting(policy, self._memory.resume(bundle, policy), Learned()) if policy else None
             self._adapting_to = bundle.id, engine
             if policy and policy.mismatch:
                 logger.warning("learning from live traffic alone: %s", policy.mismatch)

@@ -51,6 +51,7 @@ async def verify(
 ) -> Profile:
     """The profile with its verdict. With verification off, the serving configuration is still booted."""
     bundle = Bundle.build(profile=profile, speculative=request.speculative, adaptation=Adaptation(), port=request.port)
+    assert bundle.table  # Only a bundle with no profile can lack one.
     loads = concurrencies(bundle.table, profile.batch_sizes[-1], request.load_range)
     fixed_length = best_fixed_length(profile, loads[0], loads[-1])
     options: dict[Option, Settings] = {"Table": bundle.plugin}

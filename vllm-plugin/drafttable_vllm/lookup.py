@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Iterator
 
 from drafttable.formats import TRIAL_STEPS, Control, Engine
@@ -34,6 +35,7 @@ class Lookup:
         self._explore_every = control.explore_every
         self._trial = dense(control.trial) if control.trial and control.trial_every > 0 else None
         self._trial_every = control.trial_every
+        self._since_trial: int = previous._since_trial if previous else sys.maxsize // 2
         self._cycle = [length for length in control.cycle if length in reach]
         # Shared, so that a cycle which is set again goes on from where it is, and makes no new transition.
         same_cycle = previous is not None and previous._cycle == self._cycle
@@ -74,8 +76,12 @@ class Lookup:
         if self._probe and size and (size <= self._probe_reach or len(self._probe) < 3 * PROBE_STEPS):
             return self._probe.pop()
         length = self._lengths[size]
-        if self._trial and calls % self._trial_every < TRIAL_STEPS and self._trial[size] != length:
-            return self._trial[size]
+        self._since_trial += 1
+        if self._trial and self._trial[size] != length:
+            if self._since_trial >= self._trial_every:
+                self._since_trial = 0
+            if self._since_trial < TRIAL_STEPS:
+                return self._trial[size]
         if self._explore and (calls + 1) % self._explore_every == 0:
             return self._explore[size]
         if self._current not in self._keep[size]:

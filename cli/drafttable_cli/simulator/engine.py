@@ -50,6 +50,12 @@ class SimulatedEngine:
         self._until_an_end = 1.0
         self._clear()
 
+    def _clear(self) -> None:
+        self._steps = self._tokens = 0
+        self._accepted = np.zeros(self._engine.max_length, np.int64)
+        self._verified = np.zeros(self._engine.max_length, np.int64)
+        self._timings: list[Timing] = []
+
     @property
     def table(self) -> Table:
         return self._lookup.table
@@ -127,8 +133,3 @@ class SimulatedEngine:
                 for length, row in self._truth.step_ms.items()
             }
         return self._decode_ms[conditions]
-
-    def _clear(self) -> None:
-        self._steps = self._tokens = 0
-        self._accepted, self._verified = np.zeros((2, self._engine.max_length), np.int64)
-        self._timings: list[Timing] = []
