@@ -128,7 +128,7 @@ class Profiler:
                 for size in sizes:
                     started = time.monotonic()
                     plan.record(size, await batch.time_steps(size, route), time.monotonic() - started)
-                    self._tracker.update(plan.spent / min(survey.MOST_VISITS, 5 * len(survey.coarse_grid(top))))
+                    self._tracker.update(plan.done)
             except DoesNotFitError as error:
                 overflows += 1
                 if overflows > MOST_OVERFLOWS or error.held < 1:

@@ -13,6 +13,10 @@ from drafttable.profile import Profile
 from drafttable_tuner.cells import Visit, summarize
 from drafttable_tuner.errors import TuningError
 
+BUDGET_S = 55
+"""Engine time after which no refinement starts. The first two passes are made whatever they take."""
+OVERTIME = 1.6
+"""Cells that never measured the same twice may take this many budgets: without them there is no profile."""
 MOST_VISITS = 110
 MOST_VISITS_EACH = 8
 JUMP = 0.15
@@ -34,11 +38,18 @@ class Survey:
         self._visits: dict[int, list[Visit]] = {}
         self.spent = 0
         self._seconds = 0.0
+        self._price: dict[int, float] = {}
 
     def record(self, size: int, visit: Visit, seconds: float) -> None:
         self._visits.setdefault(size, []).append(visit)
         self.spent += 1
         self._seconds += seconds
+        self._price[size] = seconds
+
+    @property
+    def done(self) -> float:
+        passes = self.spent / (2 * len(coarse_grid(self.top)))
+        return min(passes, max(self._seconds / BUDGET_S, self.spent / MOST_VISITS))
 
     def lower_top(self, top: int) -> None:
         self.top = top
@@ -56,8 +67,13 @@ class Survey:
         profile = self.profile()
         costs = Costs.of(profile)
         stakes = self._repeats(profile, costs) | self._gaps(profile, costs)
-        wanted = sorted(stakes, key=stakes.__getitem__, reverse=True)
-        return sorted(wanted[: max(0, min(8, MOST_VISITS - self.spent))], reverse=True)
+        chosen, seconds = [], self._seconds
+        for size in sorted(stakes, key=stakes.__getitem__, reverse=True)[: max(0, min(8, MOST_VISITS - self.spent))]:
+            price = self._price[min(self._price, key=lambda known: abs(known - size))]
+            if seconds + price <= BUDGET_S * (OVERTIME if stakes[size] == 1 else 1):
+                chosen.append(size)
+                seconds += price
+        return sorted(chosen, reverse=True)
 
     def _repeats(self, profile: Profile, costs: Costs) -> dict[int, float]:
         """Measured batch sizes where the winner is in doubt, each with the loss at stake."""
