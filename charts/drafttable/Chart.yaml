@@ -6,3 +6,6 @@ version: 0.1.0
 appVersion: 0.1.0
 kubeVersion: ">=1.30.0-0"
 keywords: [vllm, llm-d, speculative-decoding]
+annotations:
+  artifacthub.io/license: Apache-2.0
+  org.opencontainers.image.licenses: Apache-2.0

@@ -1,8 +1,11 @@
+# values.schema.json refuses any key that is not listed here.
+
 image:
   # The image of the operator, the sidecar and the init container. `make image` builds it.
   repository: drafttable
   # Default: the chart's appVersion.
   tag: ""
+  # Always, IfNotPresent or Never.
   pullPolicy: IfNotPresent
   # Names of pull Secrets. They are added to the model's pods too, so each watched namespace needs them.
   pullSecrets: []
@@ -27,15 +30,21 @@ operator:
   auditSeconds: 30
   # DEBUG, INFO, WARNING or ERROR.
   logLevel: INFO
+  # For the operator's container.
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {cpu: "1", memory: 512Mi}
-  # Placement and extras for the operator's own pod.
+  # The labels of the nodes that the operator may run on. A tuning Job's placement is in its DraftTable.
   nodeSelector: {}
+  # For the operator's pod.
   tolerations: []
+  # For the operator's pod.
   affinity: {}
+  # For the operator's pod.
   priorityClassName: ""
+  # For the operator's pod.
   podAnnotations: {}
+  # It sets no uid, so that OpenShift can choose one.
   podSecurityContext:
     runAsNonRoot: true
     seccompProfile: {type: RuntimeDefault}
@@ -47,7 +56,7 @@ sidecar:
     limits: {cpu: 100m, memory: 128Mi}
 
 webhook:
-  # How long a new pod waits for the webhook before it starts without the plugin.
+  # How long a new pod waits for the webhook before it starts without the plugin, from 1 to 30.
   timeoutSeconds: 3
 
 networkPolicy:
@@ -56,3 +65,29 @@ networkPolicy:
   enabled: false
   # Further peers that may reach the sidecars' and the operator's metrics, such as Prometheus.
   metricsFrom: []
+
+monitoring:
+  # For the PodMonitors and the PrometheusRule: the labels that your Prometheus selects them by.
+  # kube-prometheus-stack wants {release: ITS-RELEASE-NAME}.
+  labels: {}
+  podMonitors:
+    # Scrape the operator and the sidecars. Needs the Prometheus operator.
+    enabled: false
+    # Between scrapes.
+    interval: 30s
+  alerts:
+    # Create a PrometheusRule from files/alerts.yaml. Needs the Prometheus operator.
+    enabled: false
+    # Added to every alert, for routing. A severity here replaces the alerts' own.
+    labels: {}
+    # Alerts to leave out, such as DraftTableProfileStale.
+    disabled: []
+  dashboard:
+    # Put files/dashboard.json in a ConfigMap, for Grafana's dashboard sidecar to load.
+    enabled: false
+    # Default: the release's.
+    namespace: ""
+    # What that sidecar selects ConfigMaps by.
+    labels: {grafana_dashboard: "1"}
+    # For the ConfigMap, such as {grafana_folder: llm-d}.
+    annotations: {}

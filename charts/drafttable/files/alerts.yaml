@@ -1,0 +1,73 @@
+# A plain Prometheus rule file. The chart wraps it in a PrometheusRule.
+groups:
+  - name: drafttable
+    rules:
+      - alert: DraftTableAcceptanceCollapsed
+        expr: max by (target_namespace, drafttable, pod) (drafttable_acceptance_collapsed) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica's drafter is almost never right any more.
+          description: >-
+            Pod {{ $labels.pod }} has backed off to its shortest length, so it has lost the gain from speculation.
+            If the traffic has not changed, restart it:
+            kubectl -n {{ $labels.target_namespace }} delete pod {{ $labels.pod }}
+
+      - alert: DraftTablePluginInactive
+        # From the operator, since a sidecar cannot tell a plugin that never loaded from a server that still boots.
+        expr: max by (target_namespace, drafttable) (drafttable_replicas{state="Inactive"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Replicas serve without the table.
+          description: >-
+            The plugin does not work in {{ $value }} of the replicas, which serve as they were configured. For the cause:
+            kubectl drafttable status {{ $labels.drafttable }} -n {{ $labels.target_namespace }}
+
+      - alert: DraftTableProfileStale
+        # Longer than a tuning Job's default deadline, so that a change which is measured anew raises no alert.
+        expr: max by (target_namespace, drafttable) (drafttable_profile_stale) == 1
+        for: 3h
+        labels: {severity: info}
+        annotations:
+          summary: The server has changed since its profile was measured.
+          description: >-
+            The table may no longer fit, and no new profile has come. For the next step:
+            kubectl drafttable status {{ $labels.drafttable }} -n {{ $labels.target_namespace }}
+
+      - alert: DraftTableProfileMismatch
+        expr: max by (target_namespace, drafttable, pod) (drafttable_profile_mismatch) == 1
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: A replica runs on another kind of engine than the profile's.
+          description: >-
+            Pod {{ $labels.pod }} does not use the profile. For what differs:
+            kubectl drafttable status {{ $labels.drafttable }} -n {{ $labels.target_namespace }}
+
+      - alert: DraftTableTuningFailed
+        # Longer than the wait for the first retry.
+        expr: max by (target_namespace, drafttable) (drafttable_tuning_failed) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The tuning Job failed.
+          description: >-
+            The replicas serve as before. For the cause:
+            kubectl drafttable status {{ $labels.drafttable }} -n {{ $labels.target_namespace }}
+
+      - alert: DraftTableDegraded
+        expr: |
+          max by (target_namespace, drafttable) (drafttable_condition{type="Degraded"}) == 1
+          unless on (target_namespace, drafttable) (
+            drafttable_tuning_failed == 1
+            or drafttable_replicas{state="Inactive"} > 0
+            or drafttable_acceptance_collapsed == 1
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A DraftTable has a fault that no other alert names.
+          description: >-
+            For the cause and the next step:
+            kubectl drafttable status {{ $labels.drafttable }} -n {{ $labels.target_namespace }}
