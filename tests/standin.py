@@ -40,6 +40,7 @@ def parse():
     parser.add_argument("--table-ms", type=float, default=0, help="what merely having a table adds to a step")
     parser.add_argument("--noise", type=float, default=0)
     parser.add_argument("--pace-ms", type=float, default=2, help="real time of a step")
+    parser.add_argument("--real-time", action="store_true", help="a step really takes its simulated time")
     parser.add_argument("--acceptance", type=float, default=0.7, help="per guess; a tenth of it at temperature 1")
     parser.add_argument("--kv-tokens", type=int, default=10**6, help="what the engine says that it has")
     parser.add_argument("--really-holds", type=int, default=10**6, help="more requests than this are preempted")
@@ -68,10 +69,14 @@ class VllmConfig:
             tensor_parallel_size=1, pipeline_parallel_size=1, data_parallel_size=1, data_parallel_rank=0
         )
         self.use_v2_model_runner = True
+        self.compilation_config.max_decode_cudagraph_capture_requests = None
+        self.compilation_config.max_prefill_cudagraph_capture_tokens = None
         self.__post_init__()
 
     def __post_init__(self):
-        pass
+        if flags.graphs:
+            compilation = self.compilation_config
+            compilation.max_prefill_cudagraph_capture_tokens = compilation.max_prefill_cudagraph_capture_tokens or 64
 
 
 class EngineArgs:
@@ -146,6 +151,8 @@ class Engine:
         decoded = len(batch) + sum(map(len, drafts.values()))
         step_ms = flags.step_ms + flags.token_ms * decoded + flags.table_ms * has_table
         clock += step_ms * self.random.lognormvariate(0, flags.noise) / 1000
+        if flags.real_time:
+            await asyncio.sleep(step_ms / 1000)
         scheduled = SimpleNamespace(
             num_scheduled_tokens=tokens,
             total_num_scheduled_tokens=sum(tokens.values()),
@@ -158,6 +165,7 @@ class Engine:
         self.scheduler.update_from_output(scheduled, SimpleNamespace(req_ids=list(batch), sampled_token_ids=sampled))
         self.running = set(batch)
         for name, each in batch.items():
+            each.stepped.set()
             if len(each.tokens) >= each.limit:
                 self.requests.pop(name, None)
                 each.done.set()
@@ -194,11 +202,26 @@ class Engine:
         request = self.requests[name] = SimpleNamespace(
             prompt=prompt, limit=limit, acceptance=acceptance, tokens=[], drafted=0, done=asyncio.Event()
         )
+        request.stepped = asyncio.Event()
         try:
+            if body.get("stream"):
+                return await self.stream(http, request)
             await request.done.wait()
         finally:
             self.requests.pop(name, None)
         return web.json_response({"choices": [{"token_ids": request.tokens[:limit], "message": {"content": "7"}}]})
+
+    async def stream(self, http, request):
+        response, sent = web.StreamResponse(), 0
+        await response.prepare(http)
+        while sent < request.limit:
+            await request.stepped.wait()
+            request.stepped.clear()
+            news = request.tokens[sent : request.limit]
+            sent += len(news)
+            await response.write(f"data: {json.dumps({'choices': [{'token_ids': news}]})}\n\n".encode())
+        await response.write(b"data: [DONE]\n\n")
+        return response
 
     async def tokenize(self, http):
         if flags.no_tokenizer:

@@ -47,6 +47,10 @@ class Settings:
     """Lengths never to use, because switching to or from them is unsafe."""
     graph_batch_size: int | None = None
     """Raise vLLM's graph limit to cover this many requests, unless the server sets its own."""
+    mixed_graph_tokens: int | None = None
+    """Also raise the limit for steps that prefill, to this many tokens."""
+    boot_only: bool = False
+    """For baselines: set the config, exactly as given, and leave the scheduler untouched."""
     port: int | None = None
     """Where the server listens, if its arguments do not say."""
     tuning: bool = False
@@ -55,7 +59,7 @@ class Settings:
     @property
     def boot_id(self) -> str:
         """Differs between two settings if a running server cannot go from one to the other."""
-        return digest([self.speculative, self.form, self.banned, self.graph_batch_size])
+        return digest([self.speculative, self.form, self.banned, self.graph_batch_size, self.mixed_graph_tokens])
 
 
 @dataclass(frozen=True)
@@ -147,6 +151,10 @@ class Engine:
     banned: list[int] = field(default_factory=list)
     drafter_max_len: int | None = None
     adaptive_verification: bool = False
+    graph_tokens: int | None = None
+    """The most tokens in a step that has a graph."""
+    mixed_graph_tokens: int | None = None
+    """The same for a step that prefills."""
 
     @property
     def devices(self) -> int:
@@ -174,6 +182,10 @@ class Counts:
     verified: list[int] = field(default_factory=list)
     """By position: how often there was a guess there to accept."""
     preemptions: int = 0
+    mixed: int = 0
+    """Steps that prefill."""
+    oversize: int = 0
+    """Steps with more tokens than any graph for their kind."""
 
     def since(self, earlier: Counts) -> Counts:
         def less(now: list[int], then: list[int]) -> list[int]:
@@ -185,6 +197,8 @@ class Counts:
             accepted=less(self.accepted, earlier.accepted),
             verified=less(self.verified, earlier.verified),
             preemptions=self.preemptions - earlier.preemptions,
+            mixed=self.mixed - earlier.mixed,
+            oversize=self.oversize - earlier.oversize,
         )
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine, Sequence
+import json
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 import aiohttp
@@ -73,19 +74,32 @@ class Client:
         self, tokens: Sequence[int], sampling: Sampling, max_tokens: int, salt: str, ignore_eos: bool = False
     ) -> list[int]:
         """Requests share a prefix cache only if they share `salt`."""
-        body = sampling.model_dump(exclude_none=True) | {
-            "prompt": list(tokens),
-            "max_tokens": max_tokens,
-            "cache_salt": salt,
-            "ignore_eos": ignore_eos,
-            "return_token_ids": True,
-        }
+        body = _completion(tokens, sampling, max_tokens, salt) | {"ignore_eos": ignore_eos}
         status, answer = await self._post("/v1/completions", body)
         if status != 200:
-            reason = "RequestRejected" if status < 500 else "RequestFailed"
-            # The request held token ids and no text, so neither does the server's complaint.
-            raise TuningError(reason, f"a request failed with HTTP {status}: {str(answer)[:300]}")
+            raise _refusal(status, answer)
         return list(answer["choices"][0].get("token_ids") or [])
+
+    async def stream(
+        self, tokens: Sequence[int], sampling: Sampling, max_tokens: int, salt: str, on_tokens: Callable[[int], None]
+    ) -> None:
+        """Like `complete`, but says how many tokens each chunk brings, as it arrives."""
+        body = _completion(tokens, sampling, max_tokens, salt) | {"model": self.model, "stream": True}
+        try:
+            async with self._session.post("/v1/completions", json=body) as response:
+                if not response.ok:
+                    raise _refusal(response.status, await response.text())
+                rest = b""
+                # Not by line: the first chunk repeats the prompt, and may pass aiohttp's limit on a line.
+                async for data in response.content.iter_any():
+                    *lines, rest = (rest + data).split(b"\n")
+                    for event in (json.loads(line[5:]) for line in lines if line.startswith(b"data: {")):
+                        if "error" in event:
+                            raise _refusal(500, event["error"])
+                        if count := sum(len(choice.get("token_ids") or ()) for choice in event["choices"]):
+                            on_tokens(count)
+        except aiohttp.ClientError as error:
+            raise TuningError("RequestFailed", f"a request failed: {type(error).__name__}") from None
 
     async def _post(self, path: str, body: dict[str, Any]) -> tuple[int, Any]:
         try:
@@ -93,3 +107,14 @@ class Client:
                 return response.status, await (response.json() if response.ok else response.text())
         except aiohttp.ClientError as error:
             raise TuningError("RequestFailed", f"a request failed: {type(error).__name__}") from None
+
+
+def _completion(tokens: Sequence[int], sampling: Sampling, max_tokens: int, salt: str) -> dict[str, Any]:
+    ours = {"prompt": list(tokens), "max_tokens": max_tokens, "cache_salt": salt, "return_token_ids": True}
+    return sampling.model_dump(exclude_none=True) | ours
+
+
+def _refusal(status: int, answer: object) -> TuningError:
+    reason = "RequestRejected" if status < 500 else "RequestFailed"
+    # The request held token ids and no text, so neither does the server's complaint.
+    return TuningError(reason, f"a request failed with HTTP {status}: {str(answer)[:300]}")

@@ -37,10 +37,11 @@ class Launcher:
     """Where to keep vLLM's output. By default it is thrown away."""
 
     @contextlib.asynccontextmanager
-    async def boot(self, settings: Settings, purpose: str) -> AsyncIterator[Server]:
+    async def boot(self, settings: Settings, purpose: str, tuning: bool = True) -> AsyncIterator[Server]:
+        """With `tuning` off, the plugin runs as it does in a serving pod."""
         with tempfile.TemporaryDirectory(prefix="drafttable-") as name:
             folder = Path(name)
-            (folder / "settings.json").write_text(encode(dataclasses.replace(settings, tuning=True)))
+            (folder / "settings.json").write_text(encode(dataclasses.replace(settings, tuning=tuning)))
             env = {**self.env, RUN_DIR_VARIABLE: name, SETTINGS_VARIABLE: str(folder / "settings.json")}
             log = self.log or folder / "vllm.log"
             with log.open("ab") as file:
@@ -48,7 +49,7 @@ class Launcher:
                 server = Server(self, child, RunDir(folder), log, file.tell())
             grace_s = 2  # After a failure there is nothing worth waiting for, and a stalled engine would not end.
             try:
-                await server.start(purpose)
+                await server.start(purpose, settings.boot_only)
                 yield server
                 grace_s = GRACE_S
             finally:
@@ -72,7 +73,7 @@ class Server:
         self._log_start = log_start
         self._serial = 0
 
-    async def start(self, purpose: str) -> None:
+    async def start(self, purpose: str, boot_only: bool = False) -> None:
         started = time.monotonic()
         while not (boot := self._run_dir.read_boot()):
             self._check_alive("BootFailed")
@@ -88,20 +89,25 @@ class Server:
         if not boot.address:
             raise TuningError("NotAServer", "the command starts no HTTP server on a port. Use `vllm serve`")
         self.boot, self.client = boot, Client(boot.address, self._launcher.env.get("VLLM_API_KEY"))
-        while not (await self.client.connect() and self._run_dir.read_reports()):
+        while not (await self.client.connect() and (boot_only or self._run_dir.read_reports())):
             self._check_alive("BootFailed")
             if self.client.model and not self._run_dir.read_reports():
                 await self._expect_report()
             await asyncio.sleep(BOOT_POLL_S)
-        self.engine = self.report().engine
+        if not boot_only:
+            self.engine = self.report().engine
         graph_seconds, graph_gib = output.graph_cost(self._output())
         self.cost = BootCost(
             purpose=purpose,
             seconds=round(time.monotonic() - started, 1),
-            kv_cache_tokens=self.engine.kv_cache_tokens,
+            kv_cache_tokens=None if boot_only else self.engine.kv_cache_tokens,
             graph_seconds=graph_seconds,
             graph_gib=graph_gib,
         )
+
+    @property
+    def run_dir(self) -> RunDir:
+        return self._run_dir
 
     async def close(self) -> None:
         if hasattr(self, "client"):
@@ -125,8 +131,7 @@ class Server:
         """Poll the plugin's reports until one satisfies `done`, for as long as the engine makes steps."""
         steps, moved_at = -1, 0.0
         while True:
-            self._check_alive("EngineCrashed")
-            await self._check_requests()
+            await self.check()
             report = self.report()
             if done(report):
                 return report
@@ -136,7 +141,9 @@ class Server:
                 raise EngineFailedError("EngineStalled", f"vLLM made no step for {self._launcher.stall_s:.0f} s")
             await asyncio.sleep(POLL_S)
 
-    async def _check_requests(self) -> None:
+    async def check(self) -> None:
+        """Raises if the server has ended, or a request has failed."""
+        self._check_alive("EngineCrashed")
         if (failure := self.client.failure) is None:
             return
         if failure.reason != "RequestRejected":

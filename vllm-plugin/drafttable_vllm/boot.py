@@ -115,7 +115,7 @@ class Booter:
             if getattr(speculative, TABLE_KEY) is not None:  # Never put back a table that vLLM dropped.
                 table = self._boot_table(speculative.num_speculative_tokens, config.scheduler_config.max_num_seqs)
                 setattr(speculative, TABLE_KEY, [tuple(each) for each in table.ranges])
-            self._compilation = graph_limit(config, self._settings.graph_batch_size)
+            self._compilation = graph_limit(config, self._settings.graph_batch_size, self._settings.mixed_graph_tokens)
             for key, value in self._compilation.items():
                 setattr(config.compilation_config, key, value)
         return original(config, *rest, **named)
@@ -123,6 +123,8 @@ class Booter:
     def _boot_table(self, longest: int, max_batch_size: int) -> Table:
         table = self._settings.table or Table.constant(longest, max_batch_size)
         table = Table.from_lengths(min(length, longest) for length in table.lengths(max_batch_size))
+        if self._settings.boot_only:
+            return table
         wanted = self._settings.reach
         if wanted is None:
             wanted = dict.fromkeys(range(longest + 1), max_batch_size)

@@ -6,6 +6,7 @@ from typing import Any
 
 from drafttable.formats import TABLE_KEY, Engine
 from drafttable.table import Table
+from drafttable_vllm.graph_limit import BY_TOKENS, MIXED_BY_TOKENS
 from drafttable_vllm.support import drafter_max_len
 
 
@@ -13,6 +14,7 @@ def describe(scheduler: Any, version: str, banned: list[int]) -> Engine:
     config = scheduler.vllm_config
     speculative, parallel = config.speculative_config, config.parallel_config
     table = getattr(speculative, TABLE_KEY, None)
+    graph_tokens = getattr(config.compilation_config, BY_TOKENS, None) or None
     return Engine(
         vllm_version=version,
         model=str(config.model_config.model),
@@ -33,6 +35,8 @@ def describe(scheduler: Any, version: str, banned: list[int]) -> Engine:
         banned=banned,
         drafter_max_len=drafter_max_len(config),
         adaptive_verification=bool(getattr(speculative, "enable_adaptive_verification", False)),
+        graph_tokens=graph_tokens,
+        mixed_graph_tokens=getattr(config.compilation_config, MIXED_BY_TOKENS, None) or graph_tokens,
     )
 
 

@@ -20,7 +20,7 @@ def attach(settings: Settings, run_dir: RunDir) -> None:
     try:
         if problem := support.check_version(version):
             raise Refused(problem)
-        hooks = _hooks(Booter(settings, run_dir, version), Link(settings, run_dir, version))
+        hooks = _hooks(Booter(settings, run_dir, version), Link(settings, run_dir, version), settings.boot_only)
         originals = [getattr(owner, name) for owner, name, _ in hooks]
     except (Refused, ImportError, AttributeError) as error:
         moved = Problem("UnsupportedVllm", f"vLLM {version} lacks a part that the plugin needs: {error}")
@@ -34,16 +34,21 @@ def attach(settings: Settings, run_dir: RunDir) -> None:
         _wrap(owner, name, original, hook)
 
 
-def _hooks(booter: Booter, link: Link) -> list[tuple[type, str, Callable[..., Any]]]:
+def _hooks(booter: Booter, link: Link, boot_only: bool) -> list[tuple[type, str, Callable[..., Any]]]:
     from vllm.config import VllmConfig
     from vllm.engine.arg_utils import EngineArgs
     from vllm.v1.core.sched.scheduler import Scheduler
 
-    return [
+    at_boot: list[tuple[type, str, Callable[..., Any]]] = [
         (EngineArgs, "from_cli_args", booter.from_cli_args),
         (EngineArgs, "create_engine_config", booter.create_engine_config),
         (EngineArgs, "create_speculative_config", booter.create_speculative_config),
         (VllmConfig, "__post_init__", booter.finish_config),
+    ]
+    if boot_only:
+        return at_boot
+    return [
+        *at_boot,
         (Scheduler, "__init__", link.scheduler_init),
         (Scheduler, "update_from_output", link.update_from_output),
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -21,7 +22,11 @@ class StepCounter:
         self._may_abstain = engine.method in MAY_ABSTAIN
         self._trims_drafts = engine.adaptive_verification
         self._has_steps = engine.pipeline_parallel == 1  # A pipeline reports microbatches instead.
+        self._graph_tokens = engine.graph_tokens or math.inf
+        self._mixed_graph_tokens = engine.mixed_graph_tokens or math.inf
         self._preemptions = 0
+        self._mixed = 0
+        self._oversize = 0
         self._steps = 0
         self._tokens = 0
         # Histograms: how many drafts had exactly this many guesses accepted, or verified.
@@ -61,6 +66,9 @@ class StepCounter:
                 if len(samples) < SAMPLES_KEPT:
                     samples.append(round(step_ms, 4))
             self._last_length = length
+            self._mixed += prefill_tokens > 0
+            graph_tokens = self._mixed_graph_tokens if prefill_tokens else self._graph_tokens
+            self._oversize += scheduled.total_num_scheduled_tokens > graph_tokens
             self._steps += 1
             self._tokens += tokens
         self._preemptions += len(scheduled.preempted_req_ids or ())
@@ -90,4 +98,5 @@ class StepCounter:
     def counts(self) -> tuple[float, Counts]:
         """When the last step ended, and the totals then."""
         accepted, verified = at_least(self._accepted), at_least(self._verified)
-        return self._last_at, Counts(self._steps, self._tokens, accepted, verified, self._preemptions)
+        totals = Counts(self._steps, self._tokens, accepted, verified, self._preemptions, self._mixed, self._oversize)
+        return self._last_at, totals
