@@ -84,14 +84,21 @@ def test_a_bad_profile_names_the_file_the_place_and_the_cause(change, cause):
 
 
 def test_a_bundle_survives_its_files_and_all_of_ours_carry_a_version():
-    bundle = Bundle.build(profile=profile().replace(engine=engine()), speculative={"method": "eagle3"}, adaptation=Adaptation())
+    bundle = Bundle.build(
+        profile=profile().replace(engine=engine()), speculative={"method": "eagle3"}, adaptation=Adaptation()
+    )
     files = bundle.files()
     assert Bundle.from_files(files) == bundle
-    assert {name for name, text in files.items() if '"version"' not in text} == {"table.json", "speculative-config.json"}
+    assert {name for name, text in files.items() if '"version"' not in text} == {
+        "table.json",
+        "speculative-config.json",
+    }
 
 
 def test_a_change_of_mode_needs_no_other_boot():
-    static, adaptive = (Bundle.build(profile=profile(), speculative={}, adaptation=each) for each in (None, Adaptation()))
+    static, adaptive = (
+        Bundle.build(profile=profile(), speculative={}, adaptation=each) for each in (None, Adaptation())
+    )
     assert static.plugin == adaptive.plugin
     assert static.id != adaptive.id
 

@@ -15,7 +15,9 @@ def loads(*rows, noise=0.001):
     return [
         Load(
             concurrency=8**index,
-            tokens_per_second={name: [mean * (1 - noise), mean * (1 + noise)] for name, mean in zip(OPTIONS, row, strict=True)},
+            tokens_per_second={
+                name: [mean * (1 - noise), mean * (1 + noise)] for name, mean in zip(OPTIONS, row, strict=True)
+            },
         )
         for index, row in enumerate(rows)
     ]
@@ -48,7 +50,9 @@ def test_a_gap_wider_than_the_noise_is_still_a_verdict():
 
 
 def served(*rows):
-    measured = profile().replace(verdict=judge(loads(*rows), 2), speculative={"method": "eagle3", "num_speculative_tokens": 3})
+    measured = profile().replace(
+        verdict=judge(loads(*rows), 2), speculative={"method": "eagle3", "num_speculative_tokens": 3}
+    )
     return Bundle.build(profile=measured, speculative={}, adaptation=Adaptation())
 
 

@@ -309,17 +309,21 @@ spec:
                     default: 500
                     description: Engine steps between reviews of the table. Older evidence loses half its weight
                       at each.
+                    maximum: 1000000
                     minimum: 10
                     type: integer
                   priorWeight:
                     default: 2000
                     description: How many live drafts the profile's acceptance is worth at the start.
+                    maximum: 1000000000
                     minimum: 1
                     type: integer
                   exploreEvery:
                     default: 50
                     description: One step in this many drafts the longest length, to keep every position observed.
-                      0 turns that off, and a replica at length 0 then cannot see acceptance recover.
+                      With trials on it is shorter or rarer where that would be costly. 0 turns that off, and a
+                      replica at length 0 then cannot see acceptance recover.
+                    maximum: 1000000
                     minimum: 0
                     type: integer
                   hysteresis:
@@ -329,6 +333,20 @@ spec:
                     maximum: 64
                     minimum: 0
                     type: integer
+                  trialShare:
+                    default: 0.2
+                    description: The largest share of steps that may try another length, to measure what it costs.
+                      Trials run only while the best length is in doubt. 0 turns them off, and the profile's step
+                      times are then trusted.
+                    maximum: 0.5
+                    minimum: 0
+                    type: number
+                  maxInterTokenMs:
+                    maximum: 600000
+                    minimum: 0.1
+                    type: number
+                    description: 'No change or trial may take the mean step, which is a streaming client''s wait
+                      between chunks, past this many milliseconds. Default: no limit.'
                 type: object
                 default: {}
               table:
@@ -702,6 +720,12 @@ spec:
                     corrections:
                       type: integer
                       description: How often it has changed its table.
+                    fault:
+                      type: string
+                      description: Its acceptance has collapsed, and it has backed off.
+                    mismatch:
+                      type: string
+                      description: Its engine is unlike the profile's, so it learns live.
                   required:
                   - name
                   - state
@@ -739,6 +763,14 @@ spec:
                   type: object
                 type: array
                 description: The latest changes of a live table.
+              canary:
+                type: string
+                description: With no test boot, the pod that tries new lengths first.
+              unsafeTransitions:
+                items:
+                  type: string
+                type: array
+                description: Switches between lengths that stalled or crashed an engine. None is used again.
               warnings:
                 items:
                   type: string

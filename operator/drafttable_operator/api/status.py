@@ -31,6 +31,8 @@ class Replica(Model):
     table: Ranges | None = Field(default=None, description="The table that its engine is using.")
     acceptance: list[float] | None = Field(default=None, description="Its estimate, by position.")
     corrections: int | None = Field(default=None, description="How often it has changed its table.")
+    fault: str | None = Field(default=None, description="Its acceptance has collapsed, and it has backed off.")
+    mismatch: str | None = Field(default=None, description="Its engine is unlike the profile's, so it learns live.")
 
 
 class Counts(Model):
@@ -117,5 +119,9 @@ class Status(Model):
     replica_counts: Counts | None = None
     replicas: list[Replica] | None = Field(default=None, description="Up to 32 replicas, those in trouble first.")
     corrections: list[Correction] | None = Field(default=None, description="The latest changes of a live table.")
+    canary: str | None = Field(default=None, description="With no test boot, the pod that tries new lengths first.")
+    unsafe_transitions: list[str] | None = Field(
+        default=None, description="Switches between lengths that stalled or crashed an engine. None is used again."
+    )
     warnings: list[str] | None = Field(default=None, description="What works, but you should know.")
     upgrade: str | None = Field(default=None, description="What a newer vLLM would gain.")

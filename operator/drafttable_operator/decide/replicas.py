@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from drafttable.bundle import Bundle
+from drafttable.formats import digest
 from drafttable.replica import SIDECAR_PORT, ReplicaReport
 from drafttable_operator.api.spec import DraftTable
 from drafttable_operator.api.status import Counts, State
@@ -71,6 +72,30 @@ def _as_reported(report: ReplicaReport, bundle: Bundle | None, settled: bool) ->
     if bundle and report.state == "Applied" and report.bundle_id != bundle.id:
         return "Starting", "the new table is on its way to the pod"
     return report.state, report.message
+
+
+def behind(bundle: Bundle, standings: Sequence[Standing]) -> tuple[list[Pod], str]:
+    """The pods that should see the ConfigMap at once, and a name for what is new in it."""
+    live, canary = bundle.live, bundle.sidecar.canary
+    safe = set(live.safe_transitions) if live else set()
+    unsafe = {each.lengths for each in live.unsafe_transitions} if live else set()
+
+    def lacks_news(report: ReplicaReport) -> bool:
+        if report.bundle_id != bundle.id:
+            return report.bundle_id is not None
+        return not (safe <= set(report.safe_transitions) and unsafe <= {x.lengths for x in report.unsafe_transitions})
+
+    # No report says whether a pod knows that it is the canary.
+    pods = [each.pod for each in standings if each.report and (lacks_news(each.report) or each.pod.name == canary)]
+    return pods, digest([bundle.id, canary, sorted(safe), sorted(unsafe)])
+
+
+def collapse(standings: Sequence[Standing]) -> Finding | None:
+    faulty = [(each.pod.name, each.report.fault) for each in standings if each.report and each.report.fault]
+    if not faulty:
+        return None
+    others = f" (and {len(faulty) - 1} more)" if faulty[1:] else ""
+    return Finding("AcceptanceCollapse", f"pod {faulty[0][0]}{others}: {faulty[0][1]}", True)
 
 
 def count(standings: Sequence[Standing]) -> Counts:

@@ -37,6 +37,9 @@ class Source:
             speculative=self.speculative,
             adaptation=spec.adaptation if spec.mode == "Adaptive" and not spec.suspend else None,
             live=self.live,
+            engine_id=self.workload_id,
+            canary=self.canary,
+            allow_length_zero=spec.tuning.allow_length_zero,
             port=spec.server.port,
         )
 
@@ -89,10 +92,13 @@ def watch_over(
 
     applied = [pod for pod in ours if pod.name in reports and reports[pod.name].state == "Applied"]
     proven = record.proven or test_booted or any(pod.config == config for pod in applied)
+    # A test boot says nothing about an engine of another kind.
+    needs_canary = not test_booted or any(report.mismatch for report in reports.values())
     # A stall makes the canary unready, and it must not hand the role on before it has reported why.
-    canary = record.canary if any(pod.name == record.canary for pod in ours) else None
-    if not canary and not test_booted:
-        canary = min((pod.name for pod in applied), default=None)
+    canary = record.canary if needs_canary and any(pod.name == record.canary for pod in ours) else None
+    if not canary and needs_canary:
+        suited = [pod for pod in applied if not test_booted or reports[pod.name].mismatch]
+        canary = min((pod.name for pod in suited), default=None)
     return record.replace(halt=halt, proven=proven, canary=canary)
 
 

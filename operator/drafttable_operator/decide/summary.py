@@ -15,7 +15,7 @@ from drafttable_operator import naming
 from drafttable_operator.api import status as api
 from drafttable_operator.api.spec import DraftTable
 from drafttable_operator.decide.finding import Finding
-from drafttable_operator.decide.replicas import Standing, count
+from drafttable_operator.decide.replicas import Standing, collapse, count
 from drafttable_operator.objects import Object, dig, timestamp
 from drafttable_operator.workload import Target, Workload
 
@@ -41,7 +41,6 @@ class Facts:
     stale: bool = False
     tuning: api.TuningStatus | None = None
     standings: Sequence[Standing] | None = None
-    warnings: list[str] = field(default_factory=list)
 
 
 def summarize(resource: DraftTable, facts: Facts, previous: api.Status | None, now: float) -> api.Status:
@@ -70,8 +69,9 @@ def summarize(resource: DraftTable, facts: Facts, previous: api.Status | None, n
         replica_counts=counts,
         replicas=_replicas(standings or [], previous) or None,
         corrections=_corrections(standings or [], previous) or None,
-        warnings=[text[:500] for text in dict.fromkeys([*(profile.notes if profile else []), *facts.warnings])][:16]
-        or None,
+        canary=bundle.sidecar.canary if bundle else None,
+        unsafe_transitions=_unsafe_transitions(bundle) if bundle else None,
+        warnings=[text[:500] for text in dict.fromkeys(_warnings(profile, standings or []))][:16] or None,
         upgrade=upgrade_advice(profile.engine, table) if profile and profile.engine and table else None,
     )
 
@@ -113,6 +113,8 @@ def _findings(resource: DraftTable, facts: Facts) -> dict[str, tuple[bool, Findi
     blocker = fault or (facts.tuned if not covered else None) or (None if applied or recommends else facts.applied)
     if resource.spec.suspend:
         blocker = facts.applied
+    # A replica that has backed off from a collapse still serves as well as it can, so it does not block Ready.
+    fault = fault or collapse(facts.standings or [])
     return {
         "Ready": (not blocker, blocker or Finding("Ready", (facts.tuned if recommends else facts.applied).message)),
         "Tuned": (tuned, facts.tuned),
@@ -152,9 +154,25 @@ def events(status: api.Status, previous: api.Status | None) -> Iterator[Finding]
     for warning in status.warnings or []:
         if warning not in ((previous and previous.warnings) or []):
             yield Finding("Caution", warning, True)
+    for transition in status.unsafe_transitions or []:
+        if transition not in ((previous and previous.unsafe_transitions) or []):
+            yield Finding("UnsafeTransition", f"no replica will switch {transition}", True)
     for change in status.corrections or []:
         if change not in ((previous and previous.corrections) or []):
             yield Finding("Corrected", f"pod {change.replica} now uses {change.table}: {change.reason}")
+
+
+def _warnings(profile: Profile | None, standings: Sequence[Standing]) -> Iterator[str]:
+    yield from profile.notes if profile else ()
+    for each in standings:
+        if each.report and each.report.mismatch:
+            yield f"some replicas learn from live traffic alone, as {each.report.mismatch}"
+
+
+def _unsafe_transitions(bundle: Bundle) -> list[str] | None:
+    found = [each for source in (bundle.profile, bundle.live) if source for each in source.unsafe_transitions]
+    texts = {each.lengths: f"between {each.lengths[0]} and {each.lengths[1]}: {each.outcome}"[:300] for each in found}
+    return list(texts.values())[:16] or None
 
 
 def _replicas(standings: Sequence[Standing], previous: api.Status | None) -> list[api.Replica]:
@@ -167,7 +185,8 @@ def _replicas(standings: Sequence[Standing], previous: api.Status | None) -> lis
             old = before.get(each.pod.name)
             if old and old.table == report.table and _is_near(old.acceptance, acceptance):
                 acceptance = old.acceptance
-            learned = {"table": report.table, "acceptance": acceptance, "corrections": report.corrections}
+            learned = report.model_dump(include={"corrections", "fault", "mismatch"})
+            learned |= {"table": report.table, "acceptance": acceptance}
         return api.Replica(name=each.pod.name, state=each.state, message=each.message or None, **learned)
 
     return [replica(each) for each in sorted(standings, key=lambda each: each.state == "Applied")[:MOST_REPLICAS]]

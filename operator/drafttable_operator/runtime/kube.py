@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import os
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -54,7 +55,8 @@ class ApiError(DraftTableError):
 
 class Kube:
     def __init__(self) -> None:
-        config.load_config()  # type: ignore[no-untyped-call]
+        in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ
+        (config.load_incluster_config if in_cluster else config.load_kube_config)()
         configuration = client.Configuration.get_default_copy()
         configuration.connection_pool_maxsize = 32
         configuration.retries = 0

@@ -19,7 +19,7 @@ from drafttable_operator.decide.finding import Finding
 from drafttable_operator.manifests.configmap import Kept, build_config_map, read_config_map
 from drafttable_operator.manifests.job import fingerprint
 from drafttable_operator.manifests.pod import Injection
-from drafttable_operator.objects import Object, dig
+from drafttable_operator.objects import Object, dig, timestamp
 from drafttable_operator.pods import Pod
 from drafttable_operator.record import Tuned
 from drafttable_operator.runtime.context import Context
@@ -30,6 +30,8 @@ from drafttable_operator.runtime.sidecars import Sidecars
 from drafttable_operator.runtime.store import Key
 from drafttable_operator.runtime.writes import Writes, status_of
 from drafttable_operator.workload import Target, UnsupportedError, Workload
+
+URGENT_MERGE_S = 1
 
 
 @dataclass
@@ -187,12 +189,17 @@ class Reconciler:
 
     def _merge(self, this: _Pass, bundle: Bundle) -> bool:
         """Take in what the replicas have learned, at a bounded rate. Returns whether there was anything."""
-        if this.now < self._merged_at + self._context.settings.merge_seconds:
+        reports = list(this.reports.values())
+        known = bundle.live.unsafe_transitions if bundle.live else []
+        # A stall cannot wait: the next replica would run into it.
+        urgent = any(each not in known for report in reports for each in report.unsafe_transitions)
+        if this.now < self._merged_at + (URGENT_MERGE_S if urgent else self._context.settings.merge_seconds):
             return False
-        learned = fleet.merge(bundle, list(this.reports.values()))
-        if learned == bundle.live:
+        learned = fleet.merge(bundle, reports)
+        if not learned or learned == bundle.live:
             return False
-        self._merged_at, this.kept = this.now, replace(this.kept, live=learned)
+        self._merged_at = this.now
+        this.kept = replace(this.kept, live=learned.replace(updated_at=timestamp(this.now)))
         return True
 
     async def _bundle(self, this: _Pass, no_job_soon: bool) -> Bundle | None:
@@ -217,8 +224,7 @@ class Reconciler:
         resource, facts, record, bundle = this.resource, this.facts, this.kept.record, this.facts.bundle
         standings = replicas.classify(resource, bundle, record, this.pods, this.reports, this.now)
         if bundle:
-            behind = [each for each in standings if each.report and each.report.bundle_id not in (None, bundle.id)]
-            await self._writes.refresh(behind, bundle.id, this.now)
+            await self._writes.refresh(*replicas.behind(bundle, standings), this.now)
         if record.config is None:
             facts.applied = replicas.idle(resource, this.workload, standings)
             return

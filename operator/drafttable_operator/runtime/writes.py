@@ -11,7 +11,6 @@ from drafttable.errors import InputError
 from drafttable_operator import naming
 from drafttable_operator.api.status import Status
 from drafttable_operator.decide.finding import Finding
-from drafttable_operator.decide.replicas import Standing
 from drafttable_operator.decide.summary import events
 from drafttable_operator.objects import Object, dig, timestamp
 from drafttable_operator.pods import Pod
@@ -62,18 +61,17 @@ class Writes:
             }
             self._store.config_maps.put(await self._kube.send("PATCH", path, patch, MERGE))
 
-    async def refresh(self, standings: Sequence[Standing], revision: str, now: float) -> None:
+    async def refresh(self, pods: Sequence[Pod], revision: str, now: float) -> None:
         """Hurry the ConfigMap to the pods that lack it. Left alone, the kubelet takes over a minute."""
-        for each in standings:
-            mark, _, tries = (each.pod.refresh or "").partition(".")
+        for pod in pods:
+            mark, _, tries = (pod.refresh or "").partition(".")
             done = int(tries) if mark == revision and tries.isdecimal() else 0
             # The kubelet may act on the annotation before it has seen the new ConfigMap, hence the repeats.
             if not done or (done < REFRESH_TRIES and now > self._refreshed_at + REFRESH_PAUSE_S):
                 patch = {"metadata": {"annotations": {naming.REFRESH_ANNOTATION: f"{revision}.{done + 1}"}}}
-                self._store.pods.put(
-                    await self._kube.send("PATCH", PODS.path(self._namespace, each.pod.name), patch, MERGE)
-                )
-        if standings and now > self._refreshed_at + REFRESH_PAUSE_S:
+                path = PODS.path(self._namespace, pod.name)
+                self._store.pods.put(await self._kube.send("PATCH", path, patch, MERGE))
+        if pods and now > self._refreshed_at + REFRESH_PAUSE_S:
             self._refreshed_at = now
 
     async def evict(self, resource: Object, pod: Pod, others: Sequence[Pod]) -> Finding | None:
