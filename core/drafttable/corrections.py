@@ -41,12 +41,14 @@ def by_profile(table: Table, costs: Costs, estimate: Estimate, outlook: Outlook,
     return table
 
 
-def by_evidence(table: Table, outlook: Outlook, usable: Mask, *, everywhere: bool, profiled: bool) -> Table:
+def by_evidence(table: Table, outlook: Outlook, usable: Mask, *, everywhere: bool) -> Table:
     """A better table if some length surely gains at a batch size in use, or with `everywhere` at any."""
     busy = outlook.busy
     # Where nothing runs there can be no trial, and a profile is then better evidence than the table is.
-    idle_caution = STANDARD_ERRORS * outlook.acceptance_doubt + (0.25 if profiled else 1) * outlook.cost_doubt
-    caution = np.where(busy, MEASURED_ERRORS * outlook.doubt, idle_caution)
+    cost_errors = np.where(outlook.profile_agrees, 0.25, STANDARD_ERRORS if outlook.is_profiled else 1)
+    idle_caution = STANDARD_ERRORS * outlook.acceptance_doubt + cost_errors * outlook.cost_doubt
+    busy_doubt = np.hypot(np.where(outlook.profile_agrees, 0.4, 1) * outlook.cost_doubt, outlook.acceptance_doubt)
+    caution = np.where(busy, MEASURED_ERRORS * busy_doubt, idle_caution)
     margin = np.where(busy, WORTH_A_MEASURED_CHANGE, WORTH_A_CHANGE)
     if not (usable & (outlook.gain - caution > margin) & (busy | everywhere)).any():
         return table

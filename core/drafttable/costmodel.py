@@ -36,6 +36,7 @@ FORGETTING_STEPS = 4_000_000
 OUTLIER_ERRORS = 2.5
 SHIFT_ALARM = 4.5
 SLOW_SHIFT = 0.12
+LEAST_WANDER, MOST_WANDER = 0.001, 0.15
 STEPS_TO_SHARE = 12
 TIMED_HALF_LIFE_STEPS = 10_000
 """Counted in steps at the same batch size."""
@@ -51,6 +52,10 @@ class Belief:
     """The first step time seen, which says whether this is a GPU or a CPU."""
     jitter: float = 0.1
     jitter_steps: float = 2
+    wander: float = LEAST_WANDER
+    """How far the host's speed moves in one step."""
+    surprise: float = 0
+    """Of the last period, in standard errors."""
     alarm: float = 0
     """A cumulative sum of surprises in one direction."""
     drift: float = 0
@@ -64,22 +69,22 @@ class CostModel:
     def __init__(self, lengths: Sequence[int], max_batch_size: int, profiled: Costs | None) -> None:
         self.lengths = tuple(lengths)
         self._row = {length: row for row, length in enumerate(lengths)}
-        self._doubt = DOUBT_IN_PROFILE if profiled else 1.0
+        self.is_profiled = profiled is not None
         self._knots = _knots(max_batch_size)
         sizes = np.arange(1, max_batch_size + 1)
         place = np.interp(sizes, self._knots, np.arange(len(self._knots)))
         self._below: Rows = np.minimum(place.astype(np.intp), len(self._knots) - 2)
         self._past: Vector = place - self._below
-        self._prior = _prior(self.lengths, sizes, profiled)
+        self.prior = _prior(self.lengths, sizes, profiled)
         self._shape = np.pad(_shape_covariance(self.lengths, self._knots), (0, -LEVEL))
         self._shape[SLOWDOWN:, SLOWDOWN:] = np.diag(np.square(PREFILL_DOUBT))
 
     def start(self, cells: Sequence[Cell] = ()) -> Belief:
         """The prior, corrected by `cells` that were learned earlier or by another replica."""
-        mean, covariance = np.zeros(len(self._shape)), self._doubt**2 * self._shape
+        mean, covariance = np.zeros(len(self._shape)), (DOUBT_IN_PROFILE**2 if self.is_profiled else 1) * self._shape
         mean[SLOWDOWN:] = PREFILL_PRIOR
         covariance[SLOWDOWN:, SLOWDOWN:] = self._shape[SLOWDOWN:, SLOWDOWN:]
-        covariance[LEVEL, LEVEL] = 0.05**2 if self._doubt < 1 else 3**2
+        covariance[LEVEL, LEVEL] = 0.05**2 if self.is_profiled else 3**2
         belief = Belief(mean, covariance, np.zeros(len(mean) + LEVEL))
         known = [Timing(0, length, size, 0, STEPS_TO_SHARE, 0, 0, step_ms) for size, length, step_ms in cells]
         if not (known := self._in_range(known)):
@@ -112,7 +117,8 @@ class CostModel:
         noise = np.maximum(noise, np.minimum(0.3 * unknown, 0.1**2))
         errors = miss / np.sqrt(unknown + noise)
 
-        belief, shift = _watch(belief, steps, miss, errors, is_first=is_first and self._doubt < 1)
+        belief = _with_wander(belief, float(steps @ np.clip(errors, -2, 2) / steps.sum()))
+        belief, shift = _watch(belief, steps, miss, errors, is_first=is_first and self.is_profiled)
         if shift:
             covariance = self._widened(covariance, shift)
         else:
@@ -141,7 +147,7 @@ class CostModel:
     def step_ms(self, belief: Belief) -> tuple[Grid, Grid, float]:
         """A decode-only step, a step that prefills less its prefilled tokens, and one such token."""
         level, speed, slowdown, overhead, per_token, per_guess = belief.mean[LEVEL:].tolist()
-        decode = np.exp(self._prior + level + speed + self._spread(belief.mean[:LEVEL]))
+        decode = np.exp(self.prior + level + speed + self._spread(belief.mean[:LEVEL]))
         unit_ms = (belief.unit_ms or decode[0, 0]) * math.exp(speed)
         guesses = np.outer(self.lengths, np.arange(1, len(self._past) + 1))
         mixed = decode * (1 + slowdown) + unit_ms * (overhead + per_guess * guesses)
@@ -189,7 +195,7 @@ class CostModel:
         first = self._below[columns] * len(self.lengths) + rows
         weights[each, first], weights[each, first + len(self.lengths)] = 1 - self._past[columns], self._past[columns]
         weights[:, LEVEL] = 1
-        return weights, self._prior[rows, columns]
+        return weights, self.prior[rows, columns]
 
     def _spread(self, by_cell: Vector) -> Grid:
         """From the knots to every batch size."""
@@ -198,7 +204,7 @@ class CostModel:
 
     def _aged(self, belief: Belief, steps: float) -> Grid:
         covariance = self._loosened(belief.covariance, steps / FORGETTING_STEPS)
-        covariance[SPEED, SPEED] += steps * (0.001**2 + (0.04 * belief.jitter) ** 2)
+        covariance[SPEED, SPEED] += steps * belief.wander**2
         return covariance
 
     def _widened(self, covariance: Grid, shift: float) -> Grid:
@@ -248,6 +254,13 @@ def _with_jitter(belief: Belief, timings: Sequence[Timing]) -> Belief:
             weight = min(each.steps, 16)
             total, steps = total + weight * min(each.jitter, 4 * belief.jitter + 0.01, 1), steps + weight
     return replace(belief, jitter=total / steps, jitter_steps=min(steps, 200))
+
+
+def _with_wander(belief: Belief, surprise: float) -> Belief:
+    """Surprises that come in runs mean that the host's speed moves faster than was allowed for."""
+    wander = belief.wander * math.exp(0.15 * surprise * belief.surprise - 0.01)
+    least = max(LEAST_WANDER, 0.04 * belief.jitter, belief.jitter - 0.1)
+    return replace(belief, wander=min(max(wander, least), MOST_WANDER), surprise=surprise)
 
 
 def _knots(max_batch_size: int) -> list[int]:

@@ -13,6 +13,7 @@ from drafttable.costmodel import Belief, CostModel, Rows, Vector
 from drafttable.costs import Grid, tokens_per_step
 from drafttable.estimator import Estimate
 from drafttable.formats import Timing
+from drafttable.planner import TOLERANCE
 from drafttable.table import Table
 
 Mask = NDArray[np.bool_]
@@ -20,6 +21,8 @@ Mask = NDArray[np.bool_]
 LOAD_HALF_LIFE_STEPS = 200
 PREFILL_HALF_LIFE_STEPS = 1500
 BUSY_SHARE = 0.02
+ENOUGH_STEPS = 8
+"""More than one trial times, because a single one can fall in a slow or a quiet spell of the host."""
 BREACH_PRICE = 10
 """Each percent by which a step is over the latency limit counts as this many percent of goodput."""
 
@@ -79,6 +82,9 @@ class Outlook:
     """Past the latency limit, and slower than the table's length."""
     shares: Vector
     """Of recent steps, by batch size."""
+    is_profiled: bool
+    profile_agrees: Mask
+    """Ahead of the table's length by the profile's step times too, and so not only by what was timed."""
 
     @classmethod
     def of(
@@ -111,22 +117,30 @@ class Outlook:
             too_slow = (step_ms > 0.97 * limit_ms) & (step_ms > step_ms[rows, columns])
         weight = (own_ms / step_ms)[rows, columns]
         swing = np.log(high / low) / 2
+        acceptance_doubt = np.abs(swing - swing[rows, 0])
+        by_profile = np.log(middle) - model.prior
         return cls(
             lengths=model.lengths,
             rows=rows,
             gain=score - score[rows, columns],
             goodput=1000 * tokens / step_ms,
             cost_doubt=weight * model.doubt(belief, rows),
-            acceptance_doubt=weight * np.abs(swing - swing[rows, 0]),
+            acceptance_doubt=weight * acceptance_doubt,
             timed_steps=model.timed_steps(belief),
             step_ms=step_ms,
             too_slow=too_slow,
             shares=traffic.shares,
+            is_profiled=model.is_profiled,
+            profile_agrees=model.is_profiled & (by_profile - acceptance_doubt > by_profile[rows, columns] + TOLERANCE),
         )
 
     @property
     def doubt(self) -> Grid:
         return np.asarray(np.hypot(self.cost_doubt, self.acceptance_doubt))
+
+    @property
+    def timed(self) -> Mask:
+        return self.timed_steps >= ENOUGH_STEPS
 
     @property
     def busy(self) -> Mask:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
@@ -31,6 +32,8 @@ SETTLING_STEPS = 30
 PROBATION_STEPS = 1000
 COLLAPSED, RECOVERED = 0.15, 0.4
 """As shares of the usual acceptance of the first guess."""
+COPYING_METHODS = ("ngram", "ngram_gpu", "suffix")
+"""These drafters copy from the request, so on some traffic it is no fault that they are never right."""
 LADDER = (0, 1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64)
 """Neighbouring long lengths differ too little to be worth trials of their own."""
 
@@ -202,7 +205,7 @@ class Policy:
             steps=state.steps + seen.counts.steps,
             steps_unchanged=unchanged,
             acceptance_shifts=state.acceptance_shifts + shifted,
-            fault=_fault(state, estimate),
+            fault=None if self.engine.method in COPYING_METHODS else _fault(state, estimate),
         )
 
     def _corrected(
@@ -224,10 +227,12 @@ class Policy:
             return changed(self._confined(state.table, usable), "left a length with an unsafe transition: ")
         if collapsed:
             return changed(outlook.table_of(usable.argmax(axis=0)), "backed off from a collapse: ")
-        usable = usable & ~outlook.too_slow
+        # With trials off, the only way to time a length is to change to it.
+        vouched_for = outlook.timed | outlook.profile_agrees | ~outlook.busy | (not self.adaptation.trial_share)
+        usable = usable & ~outlook.too_slow & vouched_for
         if state.previous:
             back = usable & outlook.picked_by(state.previous)
-            table = corrections.by_evidence(state.table, outlook, back, everywhere=False, profiled=False)
+            table = corrections.by_evidence(state.table, outlook, back, everywhere=False)
             if table != state.table:
                 return replace(changed(table, "undid the last change: "), undos=state.undos + 1)
         if self.profiled and not self.adaptation.trial_share:
@@ -235,9 +240,7 @@ class Policy:
                 return state
             table = corrections.by_profile(state.table, self.profiled, state.estimate, outlook, usable)
         elif review or state.steps_unchanged >= SETTLING_STEPS:
-            table = corrections.by_evidence(
-                state.table, outlook, usable, everywhere=review, profiled=bool(self.profile)
-            )
+            table = corrections.by_evidence(state.table, outlook, usable, everywhere=review)
         else:
             return state
         return changed(table, "", previous=state.table)
@@ -269,7 +272,10 @@ class Policy:
         # The engine boots on the first table, so whatever replaces it must be safe to reach from there.
         tables = (self.first_table, state.table)
         in_use = [each.length for table in tables for each in table.ranges if each.length in self.model.lengths]
-        return state.safety.open_lengths([*in_use, *reversed(self.model.lengths)], self.presumed)
+        # A length that the canary has only begun on must not shut out those that it has finished.
+        proven = Counter(length for pair in state.safety.safe for length in pair)
+        others = sorted(self.model.lengths, key=lambda length: (proven[length], length), reverse=True)
+        return state.safety.open_lengths([*in_use, *others], self.presumed)
 
     def _usable(self, open_lengths: list[int]) -> Mask:
         is_open = np.array([[length in open_lengths] for length in self.model.lengths])

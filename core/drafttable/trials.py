@@ -30,7 +30,7 @@ def choose_trial(outlook: Outlook, usable: Mask, most: float) -> tuple[Table | N
     """The most promising length in doubt at the batch sizes in use, and the steps from one trial to the next."""
     columns = np.arange(len(outlook.rows))
     hope = outlook.gain + OPTIMISM * outlook.doubt
-    hope = np.where((outlook.cost_doubt > KNOWN) & (hope > WORTH_A_TRIAL), hope, 0)
+    hope = np.where(((outlook.cost_doubt > KNOWN) | ~outlook.timed) & (hope > WORTH_A_TRIAL), hope, 0)
     rank = usable.cumsum(axis=0)
     next_door = np.abs(rank - rank[outlook.rows, columns]) == 1
     hope = usable * np.maximum(hope, UNTIMED_HOPE * (next_door & (outlook.timed_steps < UNTIMED_STEPS)))

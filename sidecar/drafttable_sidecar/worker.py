@@ -1,10 +1,10 @@
 """The controller's process inside the sidecar container: `python3 -m drafttable_sidecar.worker`."""
 
 import argparse
-import logging
 import os
 from pathlib import Path
 
+from drafttable.logs import configure_logging
 from drafttable.replica import POD_NAME_VARIABLE, SIDECAR_PORT
 from drafttable_sidecar.loop import run
 
@@ -14,7 +14,7 @@ if __name__ == "__main__":
     parser.add_argument("--run-dir", type=Path, required=True)
     parser.add_argument("--port", type=int, default=SIDECAR_PORT)
     args = parser.parse_args()
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    configure_logging()
     supervisor = os.getppid()
     run(
         args.config,

@@ -13,7 +13,8 @@ STEPS = 1 << 15
 OUTLIER_SHARE = 0.005
 SPELLS = 1 / 1500
 """How often a slow spell begins, per step. It lasts a dozen steps."""
-WANDER = 0.015
+WANDER = 0.375
+"""How far the host's speed moves over a few seconds, as a share of the jitter."""
 
 
 class Chance:
@@ -29,7 +30,7 @@ class Chance:
                 (random.random(STEPS) < SPELLS) * random.uniform(0.16, 1, STEPS), np.ones(12), "same"
             )
         self.step_noise: list[float] = (noise / noise.mean()).tolist()
-        self.host_speed: list[float] = np.exp(WANDER * bool(jitter) * wander).tolist()
+        self.host_speed: list[float] = np.exp(WANDER * jitter * wander).tolist()
         """By second."""
         self.answer_lengths: list[float] = random.exponential(size=STEPS).tolist()
         """As shares of the mean."""
