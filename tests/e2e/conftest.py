@@ -5,10 +5,16 @@ import uuid
 
 import pytest
 
-from hack.demo.kubectl import ROOT, run
+from hack.demo.kubectl import ROOT, run, until
 from tests.e2e.site import Site
 
-QUICK = ["--set=crds.install=false", "--set=operator.pollSeconds=2,operator.auditSeconds=2"]
+QUICK = [
+    "--set=crds.install=false",
+    "--set=operator.pollSeconds=2,operator.auditSeconds=2",
+    # Several operators share a node that may have only two cores.
+    "--set=operator.resources.requests.cpu=10m,sidecar.resources.requests.cpu=10m",
+    "--set-string=sidecar.resources.limits.cpu=1",
+]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -23,6 +29,7 @@ def crd(cluster):
     if not run("kubectl", "get", "crd/drafttables.drafttable.dev", "--ignore-not-found"):
         manifest = run("helm", "template", "drafttable", ROOT / "charts/drafttable", "--show-only=templates/crd.yaml")
         run("kubectl", "apply", "--server-side", "--field-manager=helm", "-f", "-", stdin=manifest)
+    until(lambda: "drafttables" in run("kubectl", "api-resources", "--api-group=drafttable.dev"), "the CRD")
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,11 @@
 """A namespace of the test cluster, and the simulated model servers that the quick tests put in it."""
 
+import contextlib
 import json
 import uuid
 
 from hack.demo.kubectl import IMAGE, ROOT, Namespace, until
+from hack.demo.traffic import fetch
 
 SPECULATIVE = {"method": "eagle3", "model": "drafter", "num_speculative_tokens": 2}
 RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
@@ -23,6 +25,11 @@ PROFILE = {
         "maxModelLen": 4096,
     },
 }
+
+
+FROM_GIT = {"name": "profile", "key": "profile.json"}
+QUICK_TUNING = {"verify": False, "sampling": {"temperature": 0, "maxTokens": 64}}
+QUICK_LEARNING = {"windowSteps": 50, "priorWeight": 50}
 
 
 def config_map(name, **data):
@@ -86,6 +93,18 @@ def url(pod, port=8000):
     return f"http://{pod['status']['podIP']}:{port}"
 
 
+def sidecar(pod):
+    return json.loads(fetch(f"{url(pod, 9488)}/status"))
+
+
+def names(objects):
+    return {each["metadata"]["name"] for each in objects}
+
+
+def uids(objects):
+    return {each["metadata"]["uid"] for each in objects}
+
+
 class Site(Namespace):
     def create(self):
         """At the `restricted` Pod Security level, and with a quota, which refuses any container without limits."""
@@ -104,6 +123,37 @@ class Site(Namespace):
         self.apply(workload(name, pod_template(name, *flags, **container), replicas))
         return self.ready_pods(name, replicas)
 
+    def serve_with(self, resource, template, replicas=1, kind="Deployment"):
+        """The same, but the DraftTable comes first, so the pods need no restart."""
+        name = resource["metadata"]["name"]
+        self.apply(workload(name, template, 0, kind), resource)
+        self.reason(name, "Applied", "Applied")
+        self.kubectl("scale", f"{kind}/{name}", f"--replicas={replicas}")
+        return self.ready_pods(name, replicas)
+
+    def would_inject(self, name):
+        """Whether a new pod of this Deployment would get the sidecar. It is never created."""
+        owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{name}-new", "uid": str(uuid.uuid4())}
+        metadata = {"generateName": f"{name}-", "ownerReferences": [owner], "labels": {"pod-template-hash": "new"}}
+        spec = self.get("deployment", name)["spec"]["template"]["spec"]
+        new = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+        admitted = self.kubectl("create", "--dry-run=server", "-o", "json", "-f", "-", stdin=json.dumps(new))
+        return "drafttable" in containers(json.loads(admitted))
+
+    def stored(self, name):
+        """The files in a DraftTable's ConfigMap."""
+        return (self.get("configmap", f"{name}-drafttable") or {}).get("data", {})
+
+    @contextlib.contextmanager
+    def operator_stopped(self):
+        self.kubectl("scale", "deployment/drafttable", "--replicas=0")
+        self.kubectl("wait", "pod", "-l", "app.kubernetes.io/name=drafttable", "--for=delete", "--timeout=60s")
+        try:
+            yield
+        finally:
+            self.kubectl("scale", "deployment/drafttable", "--replicas=1")
+            until(lambda: is_ready(self.operator()), "the operator")
+
     def pods(self, name):
         return self.list("pods", f"app={name}")
 
@@ -115,6 +165,7 @@ class Site(Namespace):
         return until(
             check,
             f"{count} ready pods of {name}",
+            300,
             explain=lambda: self.kubectl("describe", "pods", "-l", f"app={name}"),
         )
 

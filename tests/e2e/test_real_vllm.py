@@ -17,8 +17,8 @@ import yaml
 from drafttable.table import Table
 from drafttable_operator.runtime.certificate import issue
 from hack.demo.kubectl import CHART, DEMO, CommandError, run, until
-from hack.demo.traffic import CREATIVE, REPETITIVE, Traffic, chat, drafted_per_step, fetch, samples, total
-from tests.e2e.site import Site, containers, is_ready, restarts, url
+from hack.demo.traffic import CREATIVE, REPETITIVE, Traffic, chat, drafted_per_step, samples, total
+from tests.e2e.site import Site, containers, is_ready, restarts, sidecar, url
 
 SERVER = "optimized-baseline-cpu-vllm-decode"
 GUIDE = "llm-d.ai/guide=optimized-baseline"
@@ -90,33 +90,15 @@ def unharmed(guide, pod, traffic):
 @pytest.fixture
 def recovers(guide, unharmed):
     """And afterwards the status is true, with the same profile and no second Job."""
-    profile, jobs = stored(guide)["profile.json"], [job["metadata"]["uid"] for job in guide.jobs("smol")]
+    profile, jobs = guide.stored("smol")["profile.json"], [job["metadata"]["uid"] for job in guide.jobs("smol")]
     yield
     guide.reason("smol", "Ready", "Ready")
-    assert stored(guide)["profile.json"] == profile
+    assert guide.stored("smol")["profile.json"] == profile
     assert [job["metadata"]["uid"] for job in guide.jobs("smol")] == jobs
 
 
 def ready_since(pod):
     return next(each["lastTransitionTime"] for each in pod["status"]["conditions"] if each["type"] == "Ready")
-
-
-def stored(site):
-    return (site.get("configmap", CONFIG_MAP) or {}).get("data", {})
-
-
-def sidecar(pod):
-    return json.loads(fetch(f"{url(pod, 9488)}/status"))
-
-
-def would_inject(site, pod):
-    """Whether a new pod of the target would get the sidecar. It is never created."""
-    template = site.get("deployment", SERVER)["spec"]["template"]
-    metadata = {key: pod["metadata"][key] for key in ("generateName", "ownerReferences")}
-    metadata["labels"] = {"pod-template-hash": pod["metadata"]["labels"]["pod-template-hash"]}
-    new = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
-    admitted = site.kubectl("create", "--dry-run=server", "-o", "json", "-f", "-", stdin=json.dumps(new))
-    return "drafttable" in containers(json.loads(admitted))
 
 
 def test_one_job_measures_and_then_releases_its_resources(guide, tuned, untouched):
@@ -125,11 +107,11 @@ def test_one_job_measures_and_then_releases_its_resources(guide, tuned, untouche
     assert (job["status"]["succeeded"], job_pod["status"]["phase"]) == (1, "Succeeded")
     assert [each["metadata"]["uid"] for each in tuned.in_pool] == [untouched.pod["metadata"]["uid"]]
     assert 0 < tuned.midway["tuning"]["percent"] < 100
-    assert "lighthouse" not in guide.kubectl("logs", job_pod["metadata"]["name"]) + json.dumps(stored(guide))
+    assert "lighthouse" not in guide.kubectl("logs", job_pod["metadata"]["name"]) + json.dumps(guide.stored("smol"))
 
 
 def test_the_profile_and_the_table_land_in_the_config_map(guide, tuned):
-    data = stored(guide)
+    data = guide.stored("smol")
     profile, table = json.loads(data["profile.json"]), json.loads(data["table.json"])
     assert (profile["batchSizes"][0], profile["batchSizes"][-1], sorted(profile["stepMs"])) == (1, 4, list("0123"))
     assert (profile["engine"]["vllmVersion"], profile["prompts"]["used"]) == ("0.35.0", 4)
@@ -185,7 +167,7 @@ def test_a_shift_in_traffic_corrects_the_live_table(guide, tuned, pod, traffic, 
     until(lambda: drafted_per_step(url(pod), 20) < 1.5, "vLLM's counters to follow", 120)
     assert status["table"] == tuned.status["table"]
     assert "acceptance" in status["corrections"][-1]["reason"]
-    assert json.loads(stored(guide)["live.json"])["table"][-1][2] <= 1
+    assert json.loads(guide.stored("smol")["live.json"])["table"][-1][2] <= 1
     assert total(samples(url(pod, 9488)), "drafttable_corrections_total") >= 1
     assert "Corrected" in guide.events("smol")
 
@@ -214,19 +196,17 @@ def test_static_mode_returns_to_the_tuned_table_with_no_restart(guide, tuned, po
 
 
 def test_a_corrupted_config_map_is_repaired(guide, recovers):
-    before = stored(guide)
+    before = guide.stored("smol")
     guide.patch("configmap", CONFIG_MAP, {"data": dict.fromkeys(before, "{not json")})
-    until(lambda: stored(guide) == before, "the repair")
+    until(lambda: guide.stored("smol") == before, "the repair")
 
 
 def test_a_deleted_config_map_comes_back_even_if_the_operator_was_down(guide, pod, recovers):
-    guide.kubectl("scale", "deployment/drafttable", "--replicas=0")
-    guide.kubectl("wait", "pod", "-l", "app.kubernetes.io/name=drafttable", "--for=delete", "--timeout=60s")
-    guide.kubectl("delete", "configmap", CONFIG_MAP)
-    assert not would_inject(guide, pod)  # With the webhook stopped, pods are still admitted.
-    guide.kubectl("scale", "deployment/drafttable", "--replicas=1")
-    until(lambda: "profile.json" in stored(guide), "the ConfigMap")
-    until(lambda: would_inject(guide, pod), "the webhook")
+    with guide.operator_stopped():
+        guide.kubectl("delete", "configmap", CONFIG_MAP)
+        assert not guide.would_inject(SERVER)  # With the webhook stopped, pods are still admitted.
+    until(lambda: "profile.json" in guide.stored("smol"), "the ConfigMap")
+    until(lambda: guide.would_inject(SERVER), "the webhook")
 
 
 def test_an_expired_certificate_is_replaced(guide, pod, recovers):
@@ -236,7 +216,7 @@ def test_an_expired_certificate_is_replaced(guide, pod, recovers):
     wipe = [{"op": "replace", "path": "/webhooks/0/clientConfig/caBundle", "value": certificate}]
     guide.kubectl("patch", "mutatingwebhookconfiguration", WEBHOOK, "--type=json", "--patch", json.dumps(wipe))
     until(lambda: guide.get("secret", "drafttable")["data"]["tls.crt"] != certificate, "a new certificate")
-    until(lambda: would_inject(guide, pod), "the webhook")
+    until(lambda: guide.would_inject(SERVER), "the webhook")
 
 
 def test_the_operator_carries_on_after_the_api_server_restarts(guide, recovers):
@@ -259,7 +239,7 @@ def test_the_operator_carries_on_after_the_api_server_restarts(guide, recovers):
 def test_suspend_stops_injection_and_leaves_serving_alone(guide, pod, recovers):
     guide.patch("drafttable", "smol", {"spec": {"suspend": True}})
     guide.reason("smol", "Ready", "Suspended")
-    assert not would_inject(guide, pod)
+    assert not guide.would_inject(SERVER)
     guide.patch("drafttable", "smol", {"spec": {"suspend": False}})
 
 
@@ -269,7 +249,7 @@ def test_helm_upgrade_restores_the_crd_too(guide, pod, recovers):
     guide.kubectl("patch", "crd", "drafttables.drafttable.dev", "--type=json", "--patch", older)
     guide.install(*VALUES, "--set=operator.maxConcurrentJobs=2", "--force-conflicts")
     until(lambda: "GAIN" in guide.kubectl("get", "drafttable"), "the columns")
-    until(lambda: would_inject(guide, pod), "the webhook")
+    until(lambda: guide.would_inject(SERVER), "the webhook")
 
 
 def test_applying_the_rendered_chart_twice_changes_nothing_the_second_time(guide, pod, recovers):
@@ -277,22 +257,21 @@ def test_applying_the_rendered_chart_twice_changes_nothing_the_second_time(guide
     rendered = run("helm", "template", "drafttable", CHART, "-n", guide.name, "-f", "-", stdin=values)
     certificate = guide.get("secret", "drafttable")["data"]
     guide.kubectl("apply", "-f", "-", stdin=rendered)
-    versions = [
-        guide.get(*each)["metadata"]["generation"]
-        for each in (("deploy", "drafttable"), ("mutatingwebhookconfiguration", WEBHOOK))
-    ]
+
+    def generations():
+        objects = [guide.get("deployment", "drafttable"), guide.get("mutatingwebhookconfiguration", WEBHOOK)]
+        return [each["metadata"]["generation"] for each in objects]
+
+    before = generations()
     guide.kubectl("apply", "-f", "-", stdin=rendered)
-    assert versions == [
-        guide.get(*each)["metadata"]["generation"]
-        for each in (("deploy", "drafttable"), ("mutatingwebhookconfiguration", WEBHOOK))
-    ]
+    assert generations() == before
     assert guide.get("secret", "drafttable")["data"] == certificate
-    assert would_inject(guide, pod)
+    assert guide.would_inject(SERVER)
 
 
 def test_uninstalling_and_deleting_leave_serving_running_and_nothing_stuck(guide, tuned, pod, unharmed):
     guide.helm("uninstall", "drafttable", "--wait")
     guide.kubectl("delete", "drafttable", "smol", "--timeout=30s")
-    until(lambda: not stored(guide) and not guide.jobs("smol"), "its ConfigMap and Job to go")
+    until(lambda: not guide.stored("smol") and not guide.jobs("smol"), "its ConfigMap and Job to go")
     assert guide.get("mutatingwebhookconfiguration", WEBHOOK) is None
     assert drafted_per_step(url(pod)) == pytest.approx(tuned.status["table"][-1][2], abs=0.6)

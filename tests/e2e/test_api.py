@@ -1,0 +1,131 @@
+"""What the API server itself enforces, and the operator's own health."""
+
+import json
+import re
+import subprocess
+import time
+
+import pytest
+import yaml
+
+from hack.demo.kubectl import DEMO, ROOT, CommandError, run, until
+from tests.e2e.conftest import QUICK
+from tests.e2e.site import FROM_GIT, Site, draft_table, pod_template, restarts, workload
+
+
+def dry_run(*objects):
+    objects = [each | {"metadata": each["metadata"] | {"namespace": "default"}} for each in objects]
+    body = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+    return run("kubectl", "create", "--dry-run=server", "--validate=strict", "-f", "-", stdin=body)
+
+
+@pytest.mark.parametrize(
+    ("spec", "complaint"),
+    [
+        ({"targetRef": None}, "spec.targetRef: Required"),
+        ({"targetRef": {"kind": "DaemonSet", "name": "a"}}, "spec.targetRef.kind"),
+        ({"targetRef": {"name": "a", "role": "decode"}}, "role is only for a DisaggregatedSet"),
+        ({"mode": "adaptive"}, "spec.mode"),
+        ({"image": "mine"}, 'unknown field "spec.image"'),
+        ({"table": [[1, 8, 2], [8, 16, 1]]}, "spec.table: .*must not overlap"),
+        ({"table": [[2, 8, 2]]}, "spec.table: .*must start at batch size 1"),
+        ({"table": [[1, 8]]}, r"spec.table\[0\]"),
+        ({"table": [[1, 8, 3]]}, "table has a length above speculative.num_speculative_tokens"),
+        ({"speculative": {"num_speculative_tokens": 0}}, "spec.speculative.num_speculative_tokens"),
+        ({"speculative": {"num_speculative_tokens_per_batch_size": [[1, 2, 3]]}}, "in spec.table instead"),
+        ({"prompts": {}}, "spec.prompts: .*exactly one"),
+        ({"prompts": {"persistentVolumeClaim": {"claimName": "a", "path": "../b"}}}, "path must not contain"),
+        ({"mode": "Static", "tuning": {"policy": "Never"}}, "needs a table or a profileRef"),
+        ({"tuning": {"loadRange": {"min": 9, "max": 2}}}, "spec.tuning.loadRange: .*max is below min"),
+        ({"adaptation": {"trialShare": 0.9}}, "spec.adaptation.trialShare"),
+    ],
+)
+def test_an_invalid_spec_is_refused_with_the_field(crd, spec, complaint):
+    with pytest.raises(CommandError, match=complaint):
+        dry_run(draft_table("bad", **spec))
+
+
+def test_every_example_and_every_draft_table_in_the_docs_is_accepted(crd):
+    texts = [path.read_text() for path in [*ROOT.glob("examples/*.yaml"), *DEMO.glob("*.yaml")]]
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        texts += re.findall(r"```yaml\n(apiVersion:.*?)```", page.read_text(), re.DOTALL)
+    objects = [each for text in texts for each in yaml.safe_load_all(text)]
+    assert sum(each["kind"] == "DraftTable" for each in objects) > 5
+    assert dry_run(*objects).count("created") == len(objects)
+
+
+def test_what_render_prints_is_accepted(crd):
+    files = [f"--filename={ROOT}/examples/optimized-baseline{suffix}.yaml" for suffix in ("", "-workload")]
+    objects = list(yaml.safe_load_all(run(ROOT / ".venv/bin/drafttable", "render", *files)))
+    assert [line.split("/")[0] for line in dry_run(*objects).splitlines()] == ["job.batch", "pod"]
+
+
+def test_kubectl_explain_describes_a_field(crd):
+    def explained():
+        try:
+            return run("kubectl", "explain", "drafttable.spec.tuning.policy")
+        except CommandError:  # The API server publishes a new schema a little after the CRD.
+            return None
+
+    assert "Never runs no Job" in " ".join(until(explained, "the schema").split())
+
+
+@pytest.mark.parametrize(
+    ("request_", "allowed"),
+    [
+        ("get secrets/drafttable", True),
+        ("get secrets/llm-d-hf-token", False),
+        ("list secrets", False),
+        ("patch deployments", False),
+        ("create pods", False),
+        ("delete pods", False),
+        ("create pods --subresource=exec", False),
+        ("patch drafttables", False),
+        ("list pods --namespace=default", False),
+        ("create mutatingwebhookconfigurations", False),
+    ],
+)
+def test_the_operator_has_only_the_rights_it_needs(shared_site, request_, allowed):
+    who = f"--as=system:serviceaccount:{shared_site.name}:drafttable"
+    ask = [*shared_site.command, "auth", "can-i", who, *request_.split()]
+    answer = subprocess.run(ask, capture_output=True, text=True, check=False).stdout
+    assert answer.split()[0] == ("yes" if allowed else "no")
+
+
+def test_the_operator_is_quiet_and_writes_nothing_while_nothing_changes(site):
+    site.serve_with(draft_table("idle", profileRef=FROM_GIT), pod_template("idle"))
+    site.reason("idle", "Ready", "Ready")
+
+    def versions():
+        objects = [site.get("drafttable", "idle"), site.get("configmap", "idle-drafttable"), *site.pods("idle")]
+        return [each["metadata"]["resourceVersion"] for each in objects], site.events("idle")
+
+    time.sleep(3)
+    before = versions()
+    time.sleep(8)  # Four polls.
+    assert versions() == before
+    lines = site.kubectl("logs", site.operator()["metadata"]["name"]).splitlines()
+    assert all({"time", "level", "message"} <= json.loads(line).keys() for line in lines)
+
+
+def test_liveness_fails_when_the_watches_are_dead(crd):
+    site = Site("e2e-blind").create()
+    try:
+        site.install(*QUICK)
+        role = site.get("role", f"drafttable.{site.name}")
+        for rule in role["rules"]:
+            if "deployments" in rule["resources"]:
+                rule["verbs"].remove("watch")
+        site.kubectl("replace", "-f", "-", stdin=json.dumps(role))
+        site.kubectl("delete", "pod", site.operator()["metadata"]["name"])  # An open watch outlives its right.
+
+        def is_found_out():
+            site.apply(workload("unseen", pod_template("unseen", f"--version={time.time()}"), 0))
+            pod = site.operator()
+            return pod["status"].get("containerStatuses") and restarts(pod)
+
+        until(is_found_out, "a restart", 180)
+        assert "deployments" in site.kubectl("logs", "--previous", site.operator()["metadata"]["name"])
+    finally:
+        site.helm("uninstall", "drafttable")
+        site.kubectl("delete", "namespace", site.name, "--wait=false")

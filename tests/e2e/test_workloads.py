@@ -1,0 +1,134 @@
+"""Every kind of target and shape of pod. Simulated servers, real pods.
+
+The controllers of LeaderWorkerSet and DisaggregatedSet do not run here: the tests make the pods that they would.
+"""
+
+import json
+
+import pytest
+
+from hack.demo.kubectl import IMAGE, until
+from tests.e2e.site import (
+    FROM_GIT,
+    QUICK_TUNING,
+    config_map,
+    containers,
+    draft_table,
+    pod_template,
+    sidecar,
+    uids,
+    workload,
+)
+
+LWS, DISAGGREGATED = "leaderworkerset.sigs.k8s.io", "disaggregatedset.x-k8s.io"
+
+
+def custom(site, group, kind, name, spec):
+    plural = f"{kind.lower()}s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    definition = {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"kind": kind, "plural": plural},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    metadata = {"name": f"{plural}.{group}"}
+    site.apply(
+        {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": metadata,
+            "spec": definition,
+        }
+    )
+    until(lambda: plural in site.kubectl("api-resources", f"--api-group={group}"), "the CRD")
+    site.apply({"apiVersion": f"{group}/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+
+
+def create_pod(site, name, labels):
+    spec = pod_template(name)["spec"]
+    site.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": labels}, "spec": spec})
+    return site.get("pod", name)
+
+
+def test_a_shell_program_behind_a_proxy_is_tuned_and_served_with_its_own_variables_kept(site):
+    site.apply(config_map("env", VLLM_PLUGINS="theirs", path="/theirs"))
+    program = """export SPEC='{"method": "eagle3", "model": "drafter", "num_speculative_tokens": 2}'
+    eval "exec python3 /standin/standin.py serve --host=0.0.0.0 --pace-ms=0 --port=8200 --api-key=$KEY" \\
+        '--speculative-config="$SPEC"'"""
+    template = pod_template(
+        "shell",
+        command=["bash", "-c", program],
+        args=[],
+        env=[
+            {"name": "PYTHONPATH", "valueFrom": {"configMapKeyRef": {"name": "env", "key": "path"}}},
+            {"name": "KEY", "value": "secret"},
+        ],
+        envFrom=[{"configMapRef": {"name": "env"}}],
+        readinessProbe={"httpGet": {"path": "/health", "port": 8200}, "periodSeconds": 1, "timeoutSeconds": 5},
+    )
+    [server] = template["spec"]["containers"]
+    server["name"] = "vllm"
+    neighbour = {key: server[key] for key in ("resources", "securityContext")} | {"image": IMAGE}
+    proxy = {"name": "routing-proxy", "restartPolicy": "Always", "command": ["python3", "-m", "http.server", "8000"]}
+    template["spec"]["initContainers"] = [neighbour | proxy]
+    template["spec"]["containers"].insert(0, neighbour | {"name": "logger", "command": ["sleep", "inf"]})
+
+    site.apply(workload("shell", template, 0, "StatefulSet"))
+    site.apply(draft_table("shell", kind="StatefulSet", speculative=None, tuning=QUICK_TUNING))
+    site.reason("shell", "Tuned", "Tuned", 300)
+    site.kubectl("scale", "statefulset/shell", "--replicas=1")
+    [pod] = site.ready_pods("shell")
+    site.reason("shell", "Ready", "Ready")
+    assert containers(pod) == ["logger", "vllm", "drafttable"]
+    seen = site.kubectl("exec", "shell-0", "-c", "vllm", "--", "printenv", "PYTHONPATH", "VLLM_PLUGINS")
+    assert seen.split() == ["/theirs:/drafttable/site", "theirs,drafttable"]
+    assert sidecar(pod)["table"] == json.loads(site.stored("shell")["table.json"])
+    token = "/var/run/secrets/kubernetes.io/serviceaccount"
+    assert site.kubectl("exec", "shell-0", "-c", "drafttable", "--", "ls", token) == ""
+
+
+def test_a_replica_that_spans_nodes_gets_no_job_and_learns_live(site):
+    group = {"size": 2, "workerTemplate": pod_template("wide")}
+    custom(site, "leaderworkerset.x-k8s.io", "LeaderWorkerSet", "wide", {"replicas": 1, "leaderWorkerTemplate": group})
+    site.apply(draft_table("wide", kind="LeaderWorkerSet"))
+    assert "spans several pods" in site.reason("wide", "Tuned", "LearningLive")["Tuned"]["message"]
+    for index in range(2):
+        labels = {f"{LWS}/name": "wide", f"{LWS}/group-index": "0", f"{LWS}/worker-index": str(index)}
+        assert "drafttable" in containers(create_pod(site, f"wide-{index}", labels))
+    assert (site.reason("wide", "Ready", "Ready")["columns"]["applied"], site.jobs("wide")) == ("1/1", [])
+
+
+def test_only_the_decode_role_of_a_disaggregated_set_is_touched(site):
+    group = {"replicas": 1, "leaderWorkerTemplate": {"workerTemplate": pod_template("split")}}
+    roles = [{"name": role, "spec": group} for role in ("prefill", "decode")]
+    custom(site, DISAGGREGATED, "DisaggregatedSet", "split", {"roles": roles})
+    site.apply(draft_table("split", kind="DisaggregatedSet", profileRef=FROM_GIT))
+    site.reason("split", "Tuned", "ProfileRef")
+    for role in ("prefill", "decode"):
+        labels = {f"{DISAGGREGATED}/name": "split", f"{DISAGGREGATED}/role": role, f"{LWS}/name": f"split-{role}"}
+        assert ("drafttable" in containers(create_pod(site, f"split-{role}", labels))) == (role == "decode")
+    assert site.reason("split", "Ready", "Ready")["columns"]["applied"] == "1/1"
+
+
+@pytest.mark.parametrize(
+    ("container", "target", "reason"),
+    [
+        ({"command": ["python3", "-m", "sglang.launch_server"]}, "wrong", "NotVllm"),
+        ({}, "absent", "TargetNotFound"),
+    ],
+)
+def test_a_target_that_cannot_work_gets_a_condition_and_nothing_else(site, container, target, reason):
+    site.apply(workload("wrong", pod_template("wrong", **container), 0), draft_table("wrong", target))
+    site.reason("wrong", "Ready", reason)
+    assert (site.jobs("wrong"), site.stored("wrong"), site.would_inject("wrong")) == ([], {}, False)
+
+
+def test_a_second_draft_table_on_one_target_waits_until_the_first_is_gone(site):
+    pods = site.serve_with(draft_table("early", profileRef=FROM_GIT), pod_template("early"))
+    site.apply(draft_table("late", "early", profileRef=FROM_GIT))
+    assert "DraftTable early already has" in site.reason("late", "Ready", "Conflict")["Ready"]["message"]
+    site.reason("early", "Ready", "Ready")
+    site.kubectl("delete", "drafttable", "early")
+    site.reason("late", "Ready", "NeedsRestart")
+    assert uids(site.ready_pods("early")) == uids(pods)
