@@ -13,6 +13,8 @@ from drafttable.errors import InputError
 from drafttable_cli.inputs import read_bytes
 from drafttable_operator import naming
 from drafttable_operator.api.spec import DraftTable
+from drafttable_operator.manifests.job import build_job
+from drafttable_operator.manifests.parts import Image
 from drafttable_operator.objects import Object, dig
 from drafttable_operator.workload import Target, Workload
 
@@ -40,10 +42,12 @@ def load(paths: Sequence[Path]) -> tuple[DraftTable, Workload, list[Object]]:
             namespace = namespace or obj["metadata"].get("namespace") or "default"
             resource = resource.replace(metadata=resource.metadata.replace(namespace=namespace))
             try:
-                return resource, Workload.of(resource, obj), objects
+                workload = Workload.of(resource, obj)
+                build_job(resource, workload, Image())  # No API server has checked this template.
+                return resource, workload, objects
             except InputError as error:
                 raise InputError(f"{other}: {error}") from None
-            except (KeyError, TypeError, AttributeError) as error:
+            except (KeyError, TypeError, AttributeError, ValueError) as error:
                 raise InputError(f"{other}: {Target.of(resource)} has a malformed pod template: {error!r}") from None
     raise InputError(f"{source}: spec.targetRef: {Target.of(resource)} is in none of the files. Add it with -f")
 

@@ -32,6 +32,8 @@ class ReplicaReport(Stored, Learned):
     bundle_id: Name | None = None
     profile_id: Name | None = None
     vllm_version: Name | None = None
+    upgrade: Message | None = None
+    """What a newer vLLM would gain."""
     acceptance_source: Literal["metrics", "plugin"] | None = None
     batch_size: int = Field(default=0, ge=0, le=MAX_BATCH_SIZE)
     reviews: Count = 0

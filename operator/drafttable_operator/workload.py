@@ -87,7 +87,7 @@ def find_container(pod_spec: Object, name: str | None) -> Object:
         if not found:
             raise UnsupportedError("ContainerNotFound", f"spec.server.container is {name}, but the pod has: {names}")
         return found[0]
-    runs_vllm = [each for each in containers if re.search(r"vllm\s+serve|vllm\.entrypoints", command(each))]
+    runs_vllm = [each for each in containers if re.search(r"vllm[\s\\]+serve|vllm\.entrypoints", command(each))]
     for engine, pattern in () if runs_vllm else _OTHER_ENGINES.items():
         if any(re.search(pattern, f"{each.get('image')} {command(each)}".lower()) for each in containers):
             raise UnsupportedError("NotVllm", f"the target runs {engine}, and DraftTable works only with vLLM")

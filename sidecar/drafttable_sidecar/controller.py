@@ -16,6 +16,7 @@ from drafttable.policy import Policy, State
 from drafttable.replica import ReplicaReport, ReplicaState
 from drafttable.rundir import RunDir
 from drafttable.table import Table
+from drafttable.upgrade import upgrade_advice
 from drafttable_sidecar.config import Config
 from drafttable_sidecar.memory import Memory
 from drafttable_sidecar.observer import STALE_S, Observer
@@ -102,6 +103,7 @@ class Controller:
             "boot_id": boot.boot_id,
             "profile_id": bundle.profile and bundle.profile.id,
             "vllm_version": engine.vllm_version[:64],
+            "upgrade": upgrade_advice(engine, start),
             "table": table if table and is_bounded(table) else None,
             "batch_size": max((report.batch_size for report in reports), default=0),
         }

@@ -72,7 +72,7 @@ def summarize(resource: DraftTable, facts: Facts, previous: api.Status | None, n
         canary=bundle.sidecar.canary if bundle else None,
         unsafe_transitions=_unsafe_transitions(bundle) if bundle else None,
         warnings=[text[:500] for text in dict.fromkeys(_warnings(profile, standings or []))][:16] or None,
-        upgrade=upgrade_advice(profile.engine, table) if profile and profile.engine and table else None,
+        upgrade=_upgrade(bundle, standings or []),
     )
 
 
@@ -167,6 +167,14 @@ def _warnings(profile: Profile | None, standings: Sequence[Standing]) -> Iterato
     for each in standings:
         if each.report and each.report.mismatch:
             yield f"some replicas learn from live traffic alone, as {each.report.mismatch}"
+
+
+def _upgrade(bundle: Bundle | None, standings: Sequence[Standing]) -> str | None:
+    """By the engines that serve, or until there are any, by the one that was measured."""
+    if reports := [each.report for each in standings if each.report and each.report.vllm_version]:
+        return next((report.upgrade for report in reports if report.upgrade), None)
+    engine = bundle.profile.engine if bundle and bundle.profile else None
+    return upgrade_advice(engine, bundle.table) if engine and bundle and bundle.table else None
 
 
 def _unsafe_transitions(bundle: Bundle) -> list[str] | None:

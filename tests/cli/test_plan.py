@@ -1,0 +1,57 @@
+import json
+
+import pytest
+
+from tests.cli.running import refusal, run_json
+from tests.support import PROFILES, published
+
+NAME = "h100-qwen3-32b-tp2-eagle3"
+PROFILE = PROFILES / f"{NAME}.json"
+
+
+def test_plan_stays_within_a_percent_and_sets_the_spike_aside():
+    result = run_json("plan", PROFILE, "--json")
+    assert result["table"][0][0] == 1
+    assert result["worstLoss"] <= 0.01
+    assert 160 in [each["batchSize"] for each in result["setAside"]]
+
+
+def test_with_no_acceptance_nothing_is_drafted():
+    assert {each[2] for each in run_json("plan", PROFILE, "--acceptance=0,0,0", "--json")["table"]} == {0}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_the_three_keys_are_enough_however_they_were_saved(tmp_path, encoding):
+    bare = {key: published(NAME)[key] for key in ("batchSizes", "stepMs", "acceptance")}
+    (tmp_path / "p").write_text(json.dumps(bare, indent=1), encoding, newline="\r\n")
+    assert run_json("plan", tmp_path / "p", "--json")["table"] == run_json("plan", PROFILE, "--json")["table"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (None, "No such file"),
+        ("", "is empty"),
+        ('{\n"batchSizes": [1,]}', "line 2"),
+        ('{"batchSizes": [1], "acceptance": [0.5]}', "stepMs: is missing"),
+        ('{"batchSizes": [1], "stepMs": {"0": [1], "1": [-1]}, "acceptance": [0.5]}', "stepMs"),
+        ('{"version": 99}', "upgrade DraftTable"),
+    ],
+)
+def test_a_bad_profile_is_refused_with_the_file_and_the_cause(tmp_path, text, words):
+    path = tmp_path / "p.json"
+    if text is not None:
+        path.write_text(text)
+    message = refusal("plan", path, "--json")
+    assert str(path) in message
+    assert words in message
+
+
+@pytest.mark.parametrize("rates", ["", "a,b", "0.5", "1.5,0.3,0.1", "nan,0,0", "0.1,0.5,0.9"])
+def test_impossible_acceptance_is_refused(rates):
+    assert "--acceptance" in refusal("plan", PROFILE, f"--acceptance={rates}")
+
+
+def test_prompts_prints_what_the_tuner_would_send(tmp_path):
+    (tmp_path / "p").write_text('{"prompt": "Hello"}\n')
+    assert run_json("prompts", tmp_path / "p", "--json") == [{"messages": [{"role": "user", "content": "Hello"}]}]

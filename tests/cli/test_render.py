@@ -1,0 +1,55 @@
+import pytest
+import yaml
+
+from tests.cli.running import refusal, run
+from tests.support import ROOT, example
+
+RESOURCE, WORKLOAD = (ROOT / f"examples/optimized-baseline{suffix}.yaml" for suffix in ("", "-workload"))
+
+
+def rendered(*paths):
+    result = run("render", *(f"--filename={path}" for path in paths))
+    assert result.returncode == 0, result.stderr
+    return list(yaml.safe_load_all(result.stdout))
+
+
+def test_the_guide_renders_as_a_job_and_an_injected_pod():
+    job, pod = rendered(RESOURCE, WORKLOAD)
+    assert (job["kind"], job["metadata"]["namespace"]) == ("Job", "llm-d-optimized-baseline")
+    assert [each["name"] for each in pod["spec"]["containers"]] == ["modelserver", "drafttable"]
+
+
+def test_with_no_job_to_run_only_the_pod_is_printed():
+    assert [each["kind"] for each in rendered(ROOT / "examples/no-spare-gpu.yaml", WORKLOAD)] == ["Pod"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_one_file_with_a_list_and_other_objects_gives_the_same(tmp_path, encoding):
+    items = [{"kind": "Service"}, example("optimized-baseline-workload")]
+    text = yaml.safe_dump_all([None, {"kind": "List", "items": items}, example("optimized-baseline")], sort_keys=False)
+    (tmp_path / "all").write_text(text, encoding, newline="\r\n")
+    assert rendered(tmp_path / "all") == rendered(RESOURCE, WORKLOAD)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("speculative:", "speculativ:", "spec.speculativ: is not a known field"),
+        ("name: optimized", "name: other", "is in none of the files"),
+        ("kind: DraftTable", "kind: Draft", "expected one DraftTable, found 0"),
+        ("  targetRef:", "\ttargetRef:", "line 8: not YAML"),
+    ],
+)
+def test_a_bad_resource_is_refused_with_the_place(tmp_path, old, new, words):
+    (tmp_path / "r.yaml").write_text(RESOURCE.read_text().replace(old, new))
+    message = refusal("render", "-f", tmp_path / "r.yaml", "-f", WORKLOAD)
+    assert "r.yaml" in message
+    assert words in message
+
+
+@pytest.mark.parametrize("damage", [{"env": "A=1"}, {"env": [{}]}, {"volumeMounts": [3]}, {"args": [1]}])
+def test_a_malformed_workload_is_refused(tmp_path, damage):
+    workload = example("optimized-baseline-workload")
+    workload["spec"]["template"]["spec"]["containers"][0] |= damage
+    (tmp_path / "w.yaml").write_text(yaml.safe_dump(workload))
+    assert "w.yaml" in refusal("render", "-f", RESOURCE, "-f", tmp_path / "w.yaml")

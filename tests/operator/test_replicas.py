@@ -1,0 +1,141 @@
+from dataclasses import replace
+
+import pytest
+
+from drafttable.adaptation import Adaptation
+from drafttable.bundle import Bundle
+from drafttable.profile import Transition
+from drafttable_operator.decide import replicas, rollout, serving, summary
+from drafttable_operator.decide.finding import Finding
+from drafttable_operator.manifests.configmap import Kept
+from drafttable_operator.record import Record, Tuned
+from tests.operator.samples import NOW, pod, report, resource, workload
+from tests.support import engine, profile
+
+BUNDLE = Bundle.build(profile=profile().replace(engine=engine()), speculative={}, adaptation=Adaptation())
+RECORD = Record(config="config", injecting_since=NOW - 600, proven=True)
+BARE = {"injected_by": None, "config": None}
+
+
+def standings(*pods, record=RECORD, **reports):
+    return replicas.classify(resource(), BUNDLE, record, pods, reports, NOW)
+
+
+@pytest.mark.parametrize(
+    ("changes", "reported", "state"),
+    [
+        ({}, {}, "Applied"),
+        (BARE, None, "NeedsRestart"),
+        (BARE | {"created_at": NOW - 60}, None, "MissedByWebhook"),
+        ({}, None, "Unreachable"),
+        ({"ready_since": NOW - 5}, None, "Starting"),
+        ({}, {"boot_id": "other"}, "NeedsRestart"),
+        ({}, {"bundle_id": "older"}, "Starting"),
+        ({}, {"state": "Starting", "boot_id": None}, "Inactive"),
+    ],
+)
+def test_each_state_of_a_replica(changes, reported, state):
+    reports = {} if reported is None else {"a": report(BUNDLE, **reported)}
+    assert [each.state for each in standings(pod(**changes), **reports)] == [state]
+
+
+def test_a_replica_whose_worker_lacks_the_plugin_needs_a_restart():
+    found = standings(pod(group="g"), pod("worker", group="g", is_worker=True, **BARE), a=report(BUNDLE))
+    assert [(each.pod.name, each.state) for each in found] == [("a", "NeedsRestart")]
+
+
+def evicted(*pods, **reports):
+    target = replace(workload(), replicas=max(len(pods), 1))
+    chosen, _ = rollout.next_eviction(target, standings(*pods, **reports), pods, RECORD, NOW)
+    return chosen and chosen.name
+
+
+def test_one_pod_goes_at_a_time_and_only_while_the_others_are_sound():
+    old = pod("z", **BARE)
+    assert evicted(pod(**BARE), old) == "a"
+    assert evicted(pod(), old, a=report(BUNDLE)) == "z"
+    assert evicted(old) is None
+    assert evicted(pod(ready=False), old, a=report(BUNDLE)) is None
+    assert evicted(pod(leaving=True, **BARE), pod("b", **BARE), old) is None
+    assert evicted(pod(), old) is None
+    assert evicted(pod(), old, a=report(BUNDLE, state="Inactive")) is None
+    assert evicted(pod(created_at=NOW - 9, **BARE), old) is None
+
+
+@pytest.mark.parametrize(
+    ("trouble", "reason"), [({"crash_looping": True}, "CrashLoop"), ({"ours_stuck": "no image"}, "InjectionFailed")]
+)
+def test_trouble_on_our_configuration_halts_it_until_the_spec_changes(trouble, reason):
+    pods = [pod(created_at=NOW - 60, **trouble)]
+    record = serving.watch_over(resource(), RECORD, "config", True, pods, {}, NOW)
+    assert record.halt.reason == reason
+    assert serving.watch_over(resource(), record, "config", True, [], {}, NOW).halt
+    edited = resource().replace(metadata=resource().metadata.replace(generation=2))
+    assert not serving.watch_over(edited, record, "config", True, pods, {}, NOW).halt
+
+
+def test_a_pod_that_crashes_without_us_halts_nothing():
+    pods = [pod(created_at=NOW, crash_looping=True, **BARE)]
+    assert not serving.watch_over(resource(), RECORD, "config", True, pods, {}, NOW).halt
+
+
+def test_a_stalled_canary_keeps_its_role_until_it_is_gone():
+    record, reports = RECORD.replace(canary="b"), {"a": report(BUNDLE)}
+    pods = [pod(), pod("b", ready=False)]
+    assert serving.watch_over(resource(), record, "config", False, pods, reports, NOW).canary == "b"
+    assert serving.watch_over(resource(), record, "config", False, pods[:1], reports, NOW).canary == "a"
+    assert serving.watch_over(resource(), record, "config", True, pods, reports, NOW).canary is None
+
+
+def test_a_new_drafter_is_not_served_before_its_job_has_booted_it():
+    old = {"method": "ngram"}
+    tuned = Tuned(profile_id="p", fingerprint="f", token="", workload_id=workload().id, speculative=old)
+    kept = Kept(Record(tuned=tuned), profile())
+    assert serving.choose_source(resource(), workload(), kept, None, no_job_soon=False).speculative == old
+    alone = serving.choose_source(resource(), workload(), kept, None, no_job_soon=True)
+    assert (alone.speculative["method"], alone.profile) == ("eagle3", None)
+
+
+def test_a_stall_is_hurried_to_the_replicas_that_do_not_know_of_it():
+    stall = [Transition(lengths=(2, 1), outcome="stalled")]
+    bundle = replace(BUNDLE, live=BUNDLE.live.replace(unsafe_transitions=stall))
+    found = standings(pod(), pod("b"), a=report(BUNDLE, unsafe_transitions=stall), b=report(BUNDLE))
+    pods, revision = replicas.behind(bundle, found)
+    assert [each.name for each in pods] == ["b"]
+    assert replicas.behind(BUNDLE, found)[0] == []
+    assert replicas.behind(BUNDLE, found)[1] != revision
+
+
+def status_of(found, previous=None, now=NOW, bundle=BUNDLE):
+    facts = summary.Facts(Finding("Tuned", ""), Finding("Applied", ""), bundle=bundle, standings=found)
+    return summary.summarize(resource(), facts, previous, now)
+
+
+def test_the_status_rests_while_acceptance_only_wobbles():
+    first = status_of(standings(pod(), a=report(BUNDLE, acceptance=[0.6])))
+    assert status_of(standings(pod(), a=report(BUNDLE, acceptance=[0.63], reviews=9)), first, NOW + 60) == first
+    assert status_of(standings(pod(), a=report(BUNDLE, acceptance=[0.7])), first, NOW + 60) != first
+    assert list(summary.events(first, first)) == []
+
+
+def test_a_large_fleet_gives_a_bounded_status_with_trouble_first():
+    pods = [pod(f"p{number:03}") for number in range(100)]
+    status = status_of(standings(*pods, **{each.name: report(BUNDLE) for each in pods[:-1]}))
+    assert (len(status.replicas), status.replicas[0].name, status.columns.applied) == (32, "p099", "99/100")
+
+
+def test_a_collapse_degrades_but_leaves_the_resource_ready():
+    status = status_of(standings(pod(), a=report(BUNDLE, fault="it fell")))
+    assert {each.type: each.reason for each in status.conditions if each.status == "True"}.items() >= {
+        ("Ready", "Ready"),
+        ("Degraded", "AcceptanceCollapse"),
+    }
+
+
+def test_on_vllm_0_31_the_status_says_what_an_upgrade_would_gain():
+    old = replace(BUNDLE, profile=profile().replace(engine=engine(vllm_version="0.31.0")))
+    learning = Bundle.build(profile=None, speculative={}, adaptation=Adaptation())
+    live = standings(pod(), a=report(BUNDLE, vllm_version="0.31.0", upgrade="vLLM 0.35 would"))
+    assert "vLLM 0.35 would" in status_of([], bundle=old).upgrade
+    assert "vLLM 0.35 would" in status_of(live, bundle=learning).upgrade
+    assert status_of([]).upgrade is None

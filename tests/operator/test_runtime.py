@@ -1,0 +1,123 @@
+import asyncio
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from aiohttp import web
+
+from drafttable.replica import ReplicaReport
+from drafttable_operator.runtime import certificate, sidecars
+from drafttable_operator.runtime.admission import Admission
+from drafttable_operator.runtime.audit import Audit
+from drafttable_operator.runtime.store import Store
+from tests.operator.samples import NOW, injection, pod, pod_object, resource, workload
+
+NAMESPACE = resource().namespace
+OWNER = NAMESPACE, "qwen3-32b"
+
+
+def admission(store=None, **changes):
+    made = Admission(store or Store(lambda _: None))
+    made.offer(OWNER, workload().target, injection(**changes))
+    return made
+
+
+def test_only_the_targets_pods_are_injected_and_only_while_it_is_offered():
+    gate = admission()
+    assert gate.admit(pod_object(), NAMESPACE, NOW)
+    assert not gate.admit(pod_object(), "elsewhere", NOW)
+    gate.offer((NAMESPACE, "another"), None, None)
+    assert gate.admit(pod_object(), NAMESPACE, NOW)
+    gate.offer(OWNER, None, None)
+    assert not gate.admit(pod_object(), NAMESPACE, NOW)
+
+
+def test_of_pods_created_at_once_only_one_is_the_canary():
+    gate = admission(canary_only=True)
+    assert gate.admit(pod_object(), NAMESPACE, NOW, dry_run=True)
+    assert [bool(gate.admit(pod_object(), NAMESPACE, NOW)) for _ in range(3)] == [True, False, False]
+    assert gate.admit(pod_object(), NAMESPACE, NOW + 60)  # The first was never created.
+
+
+def test_the_store_ignores_late_events_and_changes_that_do_not_matter():
+    woken = []
+    store = Store(woken.append)
+    store.pods.put(pod_object(version=5, phase="Running"))
+    store.pods.put(pod_object(version=4, phase="Pending"))
+    store.pods.put(pod_object(version=6, phase="Running", hostIP="10.0.0.1"))
+    store.pods.remove((NAMESPACE, "a"), "3")
+    assert (store.pods.get((NAMESPACE, "a")).phase, woken) == ("Running", [workload().target])
+
+
+class Listing:
+    def __init__(self, *pods):
+        self.pods = list(pods)
+
+    async def items(self, path, accept, **query):
+        return self.pods if path.endswith("/pods") else []
+
+
+@pytest.mark.parametrize("watching", [True, False])
+def test_the_audit_tells_a_dead_watch_from_a_busy_one(watching):
+    store, kube = Store(lambda _: None), Listing()
+    audit = Audit(kube, store, [NAMESPACE])
+    for version in range(1, 7):
+        kube.pods = [pod_object(version=version)]
+        asyncio.run(audit.check())
+        if watching:
+            store.pods.put(kube.pods[0])
+    assert audit.fault == (None if watching else "no events arrive for pods")
+
+
+def test_the_audit_drops_what_went_unseen():
+    store = Store(lambda _: None)
+    store.pods.put(pod_object())
+    asyncio.run(Audit(Listing(), store, [NAMESPACE]).check())
+    assert store.pods.values() == []
+
+
+def test_a_certificate_is_renewed_early_and_when_it_is_not_ours():
+    now = datetime.now(UTC)
+    pair, other = certificate.issue("a.svc", now), certificate.issue("a.svc", now)
+    assert certificate.is_sound(*pair, "a.svc", now + timedelta(days=300))
+    assert not certificate.is_sound(*pair, "a.svc", now + timedelta(days=340))
+    assert not certificate.is_sound(*pair, "b.svc", now)
+    assert not certificate.is_sound(pair[0], other[1], "a.svc", now)
+    assert not certificate.is_sound(b"", b"", "a.svc", now)
+
+
+def polled(monkeypatch, *bodies):
+    """What the operator makes of these answers from one sidecar, asked every 15 s."""
+
+    async def run():
+        answers = iter(bodies)
+
+        async def answer(_):
+            return web.Response(text=next(answers))
+
+        runner = web.ServerRunner(web.Server(answer))
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        monkeypatch.setattr(sidecars, "SIDECAR_PORT", runner.addresses[0][1])
+        async with sidecars.session() as http:
+            poller = sidecars.Sidecars(http)
+            heard = [await poller.poll([pod(ip="127.0.0.1")], NOW + 15 * turn) for turn in range(len(bodies))]
+        await runner.cleanup()
+        return [bool(each) for each in heard]
+
+    return asyncio.run(run())
+
+
+GOOD = ReplicaReport(state="Applied").to_json()
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["", "[" * 60_000, GOOD + " " * 10**6, '{"state": "Applied", "acceptance": [7]}', '{"state": "Fine"}'],
+    ids=["empty", "deep", "large", "impossible", "unknown"],
+)
+def test_a_bad_report_counts_as_none(monkeypatch, body):
+    assert polled(monkeypatch, body, GOOD) == [False, True]
+
+
+def test_a_lost_answer_or_two_do_not_flip_the_status(monkeypatch):
+    assert polled(monkeypatch, GOOD, "", "", "") == [True, True, True, False]

@@ -1,0 +1,66 @@
+import pytest
+
+from drafttable_operator.workload import Target, UnsupportedError, Workload, find_container, target_of
+from tests.operator.samples import deployment, pod_object, resource
+
+PROXY = {"name": "proxy", "image": "vllm-router"}
+
+
+@pytest.mark.parametrize(
+    "server",
+    [
+        {"command": ["bash", "-c", "set -e\nexec vllm \\\n serve m"]},
+        {"args": ["python -m vllm.entrypoints.openai.api_server"]},
+        {"resources": {"limits": {"amd.com/gpu": 1}}},
+        {"resources": {"claims": [{"name": "gpu"}]}},
+    ],
+)
+def test_the_vllm_container_is_found_among_neighbours(server):
+    assert find_container({"containers": [PROXY, {"name": "it", **server}]}, None)["name"] == "it"
+
+
+@pytest.mark.parametrize(
+    ("containers", "name", "reason", "words"),
+    [
+        ([{"name": "a"}, {"name": "b"}], None, "ContainerNotFound", "Set spec.server.container"),
+        ([{"name": "a"}], "b", "ContainerNotFound", "the pod has: a"),
+        ([{"name": "modelserver", "image": "lmsysorg/sglang"}], None, "NotVllm", "SGLang"),
+        ([{"name": "modelserver", "command": ["trtllm-serve"]}], None, "NotVllm", "TensorRT-LLM"),
+    ],
+)
+def test_otherwise_the_cause_is_named(containers, name, reason, words):
+    with pytest.raises(UnsupportedError, match=words) as caught:
+        find_container({"containers": containers}, name)
+    assert caught.value.reason == reason
+
+
+def test_a_pod_belongs_to_its_owner_and_not_to_whoever_has_its_labels():
+    pod, target = pod_object(), Target.of(resource())
+    assert target_of(pod, target.namespace) == target
+    pod["metadata"]["ownerReferences"][0]["name"] = f"{target.name}-canary-hash"
+    assert target_of(pod, target.namespace) != target
+    assert target_of(pod_object(labels={"drafttable.dev/owner": "x"}), target.namespace) is None
+
+
+@pytest.mark.parametrize(
+    ("spec", "status", "rolling"),
+    [
+        ({}, {}, False),
+        ({}, {"updatedReplicas": 1}, True),
+        ({}, {"replicas": 3}, True),
+        ({}, {"observedGeneration": 7}, True),
+        ({"paused": True}, {"updatedReplicas": 0}, False),
+        ({"updateStrategy": {"type": "OnDelete"}}, {"updatedReplicas": 0}, False),
+    ],
+)
+def test_when_a_workload_is_rolling(spec, status, rolling):
+    obj = deployment()
+    obj["spec"] |= spec
+    obj["status"] |= status
+    assert Workload.of(resource(), obj).rolling == rolling
+
+
+def test_a_missing_role_lists_those_that_exist():
+    target = resource(targetRef={"kind": "DisaggregatedSet", "name": "set"})
+    with pytest.raises(UnsupportedError, match="one of: prefill, generate"):
+        Workload.of(target, {"spec": {"roles": [{"name": "prefill"}, {"name": "generate"}]}})
