@@ -1,0 +1,115 @@
+# For `promtool test rules`, beside the chart's rules as rules.yaml.
+rule_files: [rules.yaml]
+tests:
+  - name: a collapse alerts once it lasts, and only for its pod
+    interval: 1m
+    input_series:
+      - {series: 'drafttable_acceptance_collapsed{target_namespace="llm", drafttable="qwen", pod="a"}', values: 0x4 1x30}
+      - {series: 'drafttable_acceptance_collapsed{target_namespace="llm", drafttable="qwen", pod="b"}', values: 1x7 0x27}
+      - {series: 'drafttable_condition{target_namespace="llm", drafttable="qwen", type="Degraded"}', values: 1x35}
+    alert_rule_test:
+      - {alertname: DraftTableAcceptanceCollapsed, eval_time: 12m}
+      - {alertname: DraftTableDegraded, eval_time: 30m}
+      - alertname: DraftTableAcceptanceCollapsed
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, target_namespace: llm, drafttable: qwen, pod: a}
+            exp_annotations:
+              summary: A replica's drafter is almost never right any more.
+              description: >-
+                Pod a has backed off to its shortest length, so it has lost the gain from speculation. If the traffic
+                has not changed, restart it: kubectl -n llm delete pod a
+
+  - name: an inactive plugin alerts, through a rolling restart of the operator
+    interval: 1m
+    input_series:
+      - series: drafttable_replicas{target_namespace="llm", drafttable="qwen", state="Inactive", pod="old"}
+        values: 2x6 stale
+      - series: drafttable_replicas{target_namespace="llm", drafttable="qwen", state="Inactive", pod="new"}
+        values: _x5 2x10
+      - {series: 'drafttable_replicas{target_namespace="llm", drafttable="well", state="Inactive"}', values: 0x15}
+      - {series: 'drafttable_replicas{target_namespace="llm", drafttable="well", state="Applied"}', values: 2x15}
+    alert_rule_test:
+      - {alertname: DraftTablePluginInactive, eval_time: 9m}
+      - alertname: DraftTablePluginInactive
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, target_namespace: llm, drafttable: qwen}
+            exp_annotations:
+              summary: Replicas serve without the table.
+              description: >-
+                The plugin does not work in 2 of the replicas, which serve as they were configured. For the cause:
+                kubectl drafttable status qwen -n llm
+
+  - name: a stale profile alerts unless a Job replaces it within its deadline
+    interval: 1m
+    input_series:
+      - {series: 'drafttable_profile_stale{target_namespace="llm", drafttable="qwen"}', values: 1x190}
+      - {series: 'drafttable_profile_stale{target_namespace="llm", drafttable="retuned"}', values: 1x130 0x60}
+    alert_rule_test:
+      - {alertname: DraftTableProfileStale, eval_time: 129m}
+      - alertname: DraftTableProfileStale
+        eval_time: 181m
+        exp_alerts:
+          - exp_labels: {severity: info, target_namespace: llm, drafttable: qwen}
+            exp_annotations:
+              summary: The server has changed since its profile was measured.
+              description: >-
+                The table may no longer fit, and no new profile has come. For the next step:
+                kubectl drafttable status qwen -n llm
+
+  - name: a replica on another kind of engine alerts
+    interval: 1m
+    input_series:
+      - {series: 'drafttable_profile_mismatch{target_namespace="llm", drafttable="qwen", pod="a"}', values: 1x35}
+      - {series: 'drafttable_profile_mismatch{target_namespace="llm", drafttable="qwen", pod="b"}', values: 0x35}
+    alert_rule_test:
+      - alertname: DraftTableProfileMismatch
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: info, target_namespace: llm, drafttable: qwen, pod: a}
+            exp_annotations:
+              summary: A replica runs on another kind of engine than the profile's.
+              description: "Pod a does not use the profile. For what differs: kubectl drafttable status qwen -n llm"
+
+  - name: a failed Job alerts once, unless its first retry mends it, and other faults alert as Degraded
+    interval: 1m
+    input_series:
+      - {series: 'drafttable_tuning_failed{target_namespace="llm", drafttable="qwen"}', values: 1x20}
+      - {series: 'drafttable_condition{target_namespace="llm", drafttable="qwen", type="Degraded"}', values: 1x20}
+      - {series: 'drafttable_tuning_failed{target_namespace="llm", drafttable="retried"}', values: 1x6 0x14}
+      - {series: 'drafttable_condition{target_namespace="llm", drafttable="retried", type="Ready"}', values: 1x20}
+      - {series: 'drafttable_tuning_failed{target_namespace="other", drafttable="qwen"}', values: 0x20}
+      - {series: 'drafttable_condition{target_namespace="other", drafttable="qwen", type="Degraded"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: DraftTableTuningFailed, eval_time: 6m}
+      - alertname: DraftTableTuningFailed
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, target_namespace: llm, drafttable: qwen}
+            exp_annotations:
+              summary: The tuning Job failed.
+              description: "The replicas serve as before. For the cause: kubectl drafttable status qwen -n llm"
+      - alertname: DraftTableDegraded
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, target_namespace: other, drafttable: qwen}
+            exp_annotations:
+              summary: A DraftTable has a fault that no other alert names.
+              description: "For the cause and the next step: kubectl drafttable status qwen -n other"
+
+  - name: an operator that is down and then gone alerts
+    interval: 1m
+    input_series:
+      - {series: 'up{job="ops/dt-drafttable-operator"}', values: 1x15 0x5 stale}
+    alert_rule_test:
+      - {alertname: DraftTableOperatorDown, eval_time: 20m}
+      - alertname: DraftTableOperatorDown
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Prometheus cannot reach DraftTable's operator.
+              description: >-
+                Running replicas keep their tables, but while the operator is down new pods start without one. See:
+                kubectl -n ops describe deployment dt-drafttable
