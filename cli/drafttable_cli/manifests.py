@@ -28,7 +28,7 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 def load(paths: Sequence[Path]) -> tuple[DraftTable, Workload, list[Object]]:
     """The one DraftTable in the files, its target, and every object in them."""
-    found = [(str(path), obj) for path in paths for obj in _objects(path)]
+    found = [(str(path), obj) for path in paths for obj in read_objects(path)]
     objects = [obj for _, obj in found]
     resources = [(source, obj) for source, obj in found if obj.get("kind") == naming.KIND]
     if len(resources) != 1:
@@ -52,7 +52,7 @@ def load(paths: Sequence[Path]) -> tuple[DraftTable, Workload, list[Object]]:
     raise InputError(f"{source}: spec.targetRef: {Target.of(resource)} is in none of the files. Add it with -f")
 
 
-def _objects(path: Path) -> Iterator[Object]:
+def read_objects(path: Path) -> Iterator[Object]:
     content = read_bytes(path)
     try:
         text = content.decode(

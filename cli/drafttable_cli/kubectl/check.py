@@ -11,14 +11,14 @@ import click
 from drafttable.errors import InputError
 from drafttable_cli.inputs import FILE
 from drafttable_cli.kubectl import preflight
-from drafttable_cli.kubectl.cluster import Cluster
+from drafttable_cli.kubectl.cluster import KIND_NAMES, Cluster
 from drafttable_cli.kubectl.options import cluster_of, draft_table_names, emit, kubectl_options
 from drafttable_cli.kubectl.preflight.case import Case, Point
 from drafttable_cli.kubectl.text import beside
-from drafttable_cli.manifests import _objects
+from drafttable_cli.manifests import read_objects
 from drafttable_operator import naming
 from drafttable_operator.api.spec import API_VERSIONS, DraftTable
-from drafttable_operator.objects import dig
+from drafttable_operator.objects import condition, dig
 from drafttable_operator.workload import Target
 
 KINDS = {kind.lower() + plural: kind for kind in API_VERSIONS for plural in ("", "s")}
@@ -28,7 +28,9 @@ COLORS = {"yes": "green", "no": "red", "unknown": "yellow"}
 
 @click.command()
 @click.argument("what", metavar="[KIND/NAME | NAME]", required=False, shell_complete=draft_table_names)
-@click.option("-f", "--filename", "paths", type=FILE, multiple=True, help="YAML with a DraftTable; - is standard input.")
+@click.option(
+    "-f", "--filename", "paths", type=FILE, multiple=True, help="YAML with a DraftTable; - is standard input."
+)
 @kubectl_options
 @click.pass_context
 def check(context: click.Context, what: str | None, paths: tuple[Path, ...]) -> None:
@@ -50,9 +52,11 @@ def check(context: click.Context, what: str | None, paths: tuple[Path, ...]) -> 
 def _named(cluster: Cluster, what: str) -> Case:
     kind, _, name = what.rpartition("/")
     kind = kind.lower().partition(".")[0]
-    if kind in ("", "dt", "drafttable", naming.PLURAL):
-        resource = DraftTable.from_data(cluster.draft_tables(name)[0], f"DraftTable {name}")
-        return Case(replace(cluster, namespace=resource.namespace), resource)
+    if kind in ("", *KIND_NAMES):
+        [found] = cluster.draft_tables(name)
+        resource, status = DraftTable.from_data(found, f"DraftTable {name}"), found.get("status") or {}
+        is_tuned = condition(found, "Tuned").get("status") == "True" and "profile" in status
+        return Case(replace(cluster, namespace=resource.namespace), resource, is_tuned=is_tuned)
     if kind not in KINDS:
         raise InputError(f"{what}: the kind must be one of {', '.join(API_VERSIONS).lower()}")
     namespace = cluster.current_namespace()
@@ -62,7 +66,7 @@ def _named(cluster: Cluster, what: str) -> Case:
 
 
 def _from_files(cluster: Cluster, paths: tuple[Path, ...]) -> Case:
-    found = [(str(path), obj) for path in paths for obj in _objects(path)]
+    found = [(str(path), obj) for path in paths for obj in read_objects(path)]
     resources = [(source, obj) for source, obj in found if obj.get("kind") == naming.KIND]
     if len(resources) != 1:
         raise InputError(f"{', '.join(map(str, paths))}: expected one DraftTable, found {len(resources)}")
@@ -80,6 +84,6 @@ def _describe(target: Target, points: list[Point]) -> str:
     width = max(len(each.name) for each in points) + 2
     for name, answer, message in points:
         lines += beside(click.style(answer.ljust(9), fg=COLORS[answer], bold=True) + name.ljust(width), message)
-    count = Counter(each.answer for each in points)
+    count = Counter[str](each.answer for each in points)
     outcome = "It will not work as it stands" if count["no"] else "Nothing found in the way"
     return "\n".join([*lines, "", f"{outcome}: {', '.join(f'{count[answer]} {answer}' for answer in COLORS)}."])

@@ -14,6 +14,7 @@ from drafttable_operator.api.spec import API_VERSIONS, TargetRef
 from drafttable_operator.objects import Object
 
 DRAFT_TABLES = f"{naming.PLURAL}.{naming.GROUP}"
+KIND_NAMES = ("dt", naming.KIND.lower(), naming.PLURAL)
 TIMEOUT_S = 60
 
 
@@ -35,9 +36,12 @@ class Cluster:
     context: str | None = None
     namespace: str | None = None
     """None leaves the choice to kubectl."""
+    user: str | None = None
+    """To impersonate."""
 
     def run(self, *args: str, stdin: str | None = None, timeout_s: float = TIMEOUT_S) -> str:
-        flags = [f"--{name}={value}" for name, value in vars(self).items() if value]
+        given = {"kubeconfig": self.kubeconfig, "context": self.context, "namespace": self.namespace, "as": self.user}
+        flags = [f"--{name}={value}" for name, value in given.items() if value]
         # Not --request-timeout: with it, kubectl inside a pod no longer finds its service account.
         try:
             done = subprocess.run(
@@ -72,11 +76,12 @@ class Cluster:
     def workload(self, ref: TargetRef) -> Object | None:
         return self.get(f"{ref.kind.lower()}s.{API_VERSIONS[ref.kind].split('/')[0]}", ref.name)
 
-    def draft_tables(self, name: str | None = None) -> list[Object]:
-        """The one of that name, which must exist, or all in the namespace."""
+    def draft_tables(self, name: str | None = None, *, everywhere: bool = False) -> list[Object]:
+        """The one of that name, which must exist, or all. A name may be as `kubectl get -o name` prints it."""
         try:
             if name is None:
-                return self.items(DRAFT_TABLES)
+                return self.items(DRAFT_TABLES, *["--all-namespaces"] * everywhere)
+            name = re.sub(rf"(?i)^({'|'.join(KIND_NAMES)})(\.[\w.]+)?/", "", name)
             if found := self.get(DRAFT_TABLES, name):
                 return [found]
         except KubectlError as error:

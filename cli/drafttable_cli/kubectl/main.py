@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import sys
 
 import click
@@ -35,8 +36,9 @@ def cli() -> None:
 def main(args: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every locale has the bar's characters.
+    color = False if os.environ.get("NO_COLOR") else True if os.environ.get("FORCE_COLOR") else None
     try:
-        cli.main(split_short_flags(sys.argv[1:] if args is None else args), prog_name=NAME)
+        cli.main(split_short_flags(sys.argv[1:] if args is None else args), prog_name=NAME, color=color)
     except DraftTableError as error:
         click.echo(f"{NAME}: {plain(str(error))}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)

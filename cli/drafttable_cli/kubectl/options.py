@@ -19,7 +19,7 @@ COMPLETION_TIMEOUT_S = 5
 
 
 def cluster_of(context: click.Context) -> Cluster:
-    return Cluster(*(context.meta.get(name) for name in ("kubeconfig", "context", "namespace")))
+    return Cluster(*(context.meta.get(name) for name in ("kubeconfig", "context", "namespace", "as")))
 
 
 def emit(context: click.Context, data: object, text: str, *, stream: bool = False) -> None:
@@ -60,6 +60,7 @@ def kubectl_options(command: F) -> F:
 
     namespaces, contexts = names_from("get", "namespaces"), names_from("config", "get-contexts")
     for add in (
+        option("--as", metavar="USER", help="The user to impersonate."),
         option("--kubeconfig", type=click.Path(), help="The kubeconfig file to use."),
         option("--context", metavar="NAME", shell_complete=contexts, help="The kubeconfig context to use."),
         option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Print only data, in this format."),

@@ -30,4 +30,4 @@ def report(context: click.Context, name: str, out: Path) -> None:
         profile = stored and Profile.from_json(stored, f"ConfigMap {status.config_map}: {PROFILE_FILE}")
     write_report(out, f"{snapshot.namespace}/{snapshot.name}", profile, snapshot)
     lacking = "" if profile else " There is no profile, so it shows only the replicas."
-    emit(context, {"name": name, "file": str(out), "hasProfile": bool(profile)}, f"Wrote {out}.{lacking}")
+    emit(context, {"name": snapshot.name, "file": str(out), "hasProfile": bool(profile)}, f"Wrote {out}.{lacking}")

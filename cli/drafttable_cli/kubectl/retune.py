@@ -26,7 +26,7 @@ def retune(context: click.Context, name: str) -> None:
     """Measure the profile again. The current table serves until the new one is ready."""
     cluster = cluster_of(context)
     resource = DraftTable.from_data(cluster.draft_tables(name)[0], f"DraftTable {name}")
-    token = f"{timestamp(time.time())}-{secrets.token_hex(3)}"
+    name, token = resource.name, f"{timestamp(time.time())}-{secrets.token_hex(3)}"
     cluster.run("annotate", "--overwrite", DRAFT_TABLES, name, f"{naming.RETUNE_ANNOTATION}={token}")
 
     workload = None

@@ -9,14 +9,14 @@ from urllib.parse import quote
 
 from pydantic import Field
 
-from drafttable.errors import InputError
+from drafttable.errors import DraftTableError, InputError
 from drafttable.model import Model, parse_json
 from drafttable.profile import MAX_BATCH_SIZE, BatchSize, Length
 from drafttable.replica import SIDECAR_PORT, STATUS_PATH
 from drafttable.table import Table
 from drafttable_cli.kubectl.cluster import Cluster, KubectlError
 from drafttable_cli.kubectl.text import plain, plain_data
-from drafttable_operator.api.status import Condition, Status
+from drafttable_operator.api.status import Condition, Replica, Status
 from drafttable_operator.objects import Object, dig
 
 SIDECAR_TIMEOUT_S = 8
@@ -28,8 +28,8 @@ class Reading(Model):
     """Part of a ReplicaReport. All is optional, because the sidecar may be of another release."""
 
     batch_size: int = Field(default=0, ge=0, le=MAX_BATCH_SIZE)
-    fault: str | None = Field(default=None, max_length=1000)
-    mismatch: str | None = Field(default=None, max_length=1000)
+    trial_share: float = Field(default=0, ge=0, le=1)
+    undos: int = Field(default=0, ge=0)
     costs: list[tuple[BatchSize, Length, Annotated[float, Field(gt=0, le=1e7)]]] = Field(
         default_factory=list, max_length=1000, exclude=True
     )
@@ -53,17 +53,21 @@ class Snapshot:
         """The spec is not parsed: the status of an invalid one is the one most worth seeing."""
         obj = plain_data(obj)
         metadata, status = obj["metadata"], obj.get("status")
+        try:
+            parsed = Status.from_data(status, f"the status of {metadata['name']}") if status else None
+        except InputError as error:
+            raise DraftTableError(f"{error}. Use the plugin of the operator's release") from None
         return cls(
             name=metadata["name"],
             namespace=metadata["namespace"],
             mode=dig(obj, "spec", "mode") or "Adaptive",
             generation=metadata.get("generation", 1),
-            status=Status.from_data(status, f"the status of {metadata['name']}") if status else None,
+            status=parsed,
         )
 
     @property
     def table(self) -> Table | None:
-        return self.status and (self.status.live_table or self.status.table)
+        return (self.status.live_table or self.status.table) if self.status else None
 
     def condition(self, kind: str) -> Condition | None:
         return next((each for each in self.status.conditions if each.type == kind), None) if self.status else None
@@ -73,6 +77,10 @@ class Snapshot:
         return bool((ready := self.condition("Ready")) and ready.status == "True")
 
     @property
+    def fault(self) -> Condition | None:
+        return degraded if (degraded := self.condition("Degraded")) and degraded.status == "True" else None
+
+    @property
     def next_step(self) -> str | None:
         """What the user has to do, if anything."""
         if not self.status or self.status.observed_generation < self.generation:
@@ -80,8 +88,14 @@ class Snapshot:
                 f"the operator has not seen this {'change' if self.status else 'DraftTable'} yet. If that lasts: "
                 f"kubectl drafttable check {self.name} -n {self.namespace}"
             )
-        if (ready := self.condition("Ready")) and not self.is_ready:
-            return None if ready.reason in PASSING else ready.message
+        if (ready := self.condition("Ready")) and not self.is_ready and ready.reason not in PASSING:
+            return ready.message
+        if self.fault:
+            return self.fault.message
+        if not self.is_ready:
+            return None
+        if (tuned := self.condition("Tuned")) and tuned.status == "False":
+            return None  # A Job is due already, and waits for GPUs.
         if self.status.profile and self.status.profile.stale and self.status.profile.source == "Job":
             return (
                 "the server has changed since it was measured. To measure again: "
@@ -89,6 +103,20 @@ class Snapshot:
             )
         applied = self.condition("Applied")
         return applied.message if applied and applied.reason == "RecommendOnly" else None
+
+    def remarks(self, replica: Replica) -> list[str]:
+        """What there is to say about it beyond its state."""
+        reading, common = self.readings.get(replica.name, Reading()), self.table
+        said = [replica.message, replica.fault, replica.mismatch]
+        if replica.table and replica.table != (common and common.resized(replica.table.max_batch_size)):
+            said.append(f"its own table is {replica.table}")
+        if self.status and self.status.canary == replica.name and len(self.status.replicas or []) > 1:
+            said.append("it tries new lengths before the others do")
+        if reading.trial_share:
+            said.append(f"trying another length on up to {100 * reading.trial_share:.3g}% of its steps")
+        if reading.undos:
+            said.append(f"it took back {reading.undos} of its changes")
+        return [each for each in dict.fromkeys(said) if each]
 
     def to_data(self) -> Object:
         return {
@@ -108,7 +136,7 @@ def take(cluster: Cluster, obj: Object) -> Snapshot:
     replicas = (snapshot.status and snapshot.status.replicas) or []
     # A replica that has reported nothing to the operator has no sidecar, or one that would only time out.
     pods = [each.name for each in replicas if each.corrections is not None or each.table]
-    with ThreadPoolExecutor(16) as pool:
+    with ThreadPoolExecutor(8) as pool:
         answers = dict(zip(pods, pool.map(lambda pod: _ask(cluster, snapshot.namespace, pod), pods), strict=True))
     return replace(
         snapshot,

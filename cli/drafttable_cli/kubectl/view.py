@@ -14,7 +14,7 @@ from drafttable_operator.api.status import Replica, Status
 from drafttable_operator.objects import seconds
 
 LABEL_WIDTH = 12
-CHANGES_SHOWN = 5
+CHANGES_SHOWN = 3
 
 
 def describe(snapshot: Snapshot, now: float) -> str:
@@ -47,12 +47,12 @@ def _heading(snapshot: Snapshot) -> Iterator[str]:
     yield from _row("DraftTable", f"{snapshot.name} in {snapshot.namespace}{target} ({snapshot.mode})")
     if not (status and ready):
         return
-    degraded = snapshot.condition("Degraded")
-    if snapshot.is_ready:
-        label, color = "Ready", "green"
-    else:
-        label, color = ("Degraded", "red") if degraded and degraded.status == "True" else ("Not ready", "yellow")
-    yield from _row(label, ready.reason if ready.message == snapshot.next_step else ready.message, color)
+    fault = snapshot.fault
+    shown = [(ready, "Ready", "green") if snapshot.is_ready else (ready, "Not ready", "yellow")]
+    if fault:
+        shown = [*shown * (fault.reason != ready.reason), (fault, "Degraded", "red")]
+    for each, label, color in shown:
+        yield from _row(label, each.reason if each.message == snapshot.next_step else each.message, color)
     # A plain "Tuned" only repeats the table and the verdict, which follow.
     if (tuned := snapshot.condition("Tuned")) and tuned.reason != "Tuned" and tuned.message != ready.message:
         yield from _row("Tuning", tuned.message)
@@ -70,6 +70,8 @@ def _table(snapshot: Snapshot, names: dict[str, str]) -> Iterator[str]:
         yield from _row("" if marks else "Traffic", f"not shown: {snapshot.unread}")
     if snapshot.status.table not in (None, table):
         yield from _row("Corrected", f"on live traffic, from {snapshot.status.table}")
+    for number, transition in enumerate(snapshot.status.unsafe_transitions or []):
+        yield from _row("" if number else "Unsafe", f"no replica switches {transition}", "yellow")
 
 
 def _worth(status: Status) -> Iterator[str]:
@@ -85,6 +87,8 @@ def _worth(status: Status) -> Iterator[str]:
             )
     elif status.profile:
         yield from _row("Verdict", "none: the table was not measured against a fixed length or no speculation")
+    elif status.table:
+        yield from _row("Gain", "not known: with no profile, nothing was compared with a baseline")
     if profile := status.profile:
         yield from _row("Acceptance", f"{_rates(profile.acceptance)} by position, as profiled")
         facts = [profile.engine, profile.measured_at and f"measured {profile.measured_at[:10]}"]
@@ -102,35 +106,30 @@ def _replicas(snapshot: Snapshot, replicas: Sequence[Replica], names: dict[str, 
         length = each.table.length_at(size) if size and each.table else None
         numbers = ["-" if number is None else str(number) for number in (size, length, each.corrections)]
         rows.append([names[each.name], each.state, *numbers, _rates(each.acceptance or []) or "-"])
-        own = f"its own table is {each.table}" if _has_own_table(snapshot, each) else None
-        said = [each.message, *([reading.fault, reading.mismatch] if reading else []), own]
-        remarks.append(list(dict.fromkeys(filter(None, said))))
+        remarks.append(snapshot.remarks(each))
     widths = [max(len(cell) for cell in column) + 2 for column in zip(*rows, strict=True)]
     widths[0] = max(widths[0], LABEL_WIDTH)
-    for row, said in zip(rows, remarks, strict=True):
+    colors = [None, *("red" if each.fault else None if each.state == "Applied" else "yellow" for each in replicas)]
+    for row, said, color in zip(rows, remarks, colors, strict=True):
         line = "".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        yield click.style(line, bold=row is rows[0], fg=None if row[1] in ("State", "Applied") else "yellow")
+        yield click.style(line, bold=row is rows[0], fg=color)
         yield from (line for remark in said for line in _row("", remark))
     counts = snapshot.status and snapshot.status.replica_counts
     if counts and counts.total > len(replicas):
         yield f"and {counts.total - len(replicas)} more"
 
 
-def _has_own_table(snapshot: Snapshot, replica: Replica) -> bool:
-    common = snapshot.table
-    return bool(replica.table and replica.table != (common and common.resized(replica.table.max_batch_size)))
-
-
 def _changes(status: Status, names: dict[str, str], now: float) -> Iterator[str]:
     for number, each in enumerate(reversed((status.corrections or [])[-CHANGES_SHOWN:])):
         when = _ago(now - seconds(each.time))
-        yield from _row("" if number else "Changes", f"{when}, {names[each.replica]} to {each.table}: {each.reason}")
+        yield from _row("" if number else "Changes", f"{when}, {names[each.replica]} changed to {each.table}")
+        yield from beside(_label("") + "  ", each.reason)
 
 
 def _short_names(status: Status) -> dict[str, str]:
     """Pod names without the start they share, which is most of each."""
     pods = [each.name for each in status.replicas or []] + [each.replica for each in status.corrections or []]
-    shared = os.path.commonprefix(pods).rfind("-")
+    shared = os.path.commonprefix(pods).rfind("-")  # noqa: RUF071 (these are no paths)
     return {pod: f"…{pod[shared:]}" if shared > LABEL_WIDTH else pod for pod in pods}
 
 

@@ -1,4 +1,4 @@
-"""The geometry of a plot, in percent of its frame: the drawing stretches with the page while its text keeps its size."""
+"""The geometry of a plot, in percent of its frame: the drawing stretches with the page, but its text does not."""
 
 from __future__ import annotations
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import jinja2
@@ -21,7 +22,7 @@ from drafttable_cli.page.plot import color
 from drafttable_operator.objects import timestamp
 
 
-def render(title: str, profile: Profile | None, snapshot: Snapshot | None) -> str:
+def render(title: str, profile: Profile | None, snapshot: Snapshot | None, origin: Mapping[str, str]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -30,9 +31,7 @@ def render(title: str, profile: Profile | None, snapshot: Snapshot | None) -> st
         lstrip_blocks=True,
     )
     environment.globals.update(color=color, options=OPTIONS, documented=figures.DOCUMENTED)
-    environment.filters.update(
-        number=lambda value: f"{value:,.10g}", ranges=lambda table: json.dumps(table.to_json())
-    )
+    environment.filters.update(number=lambda value: f"{value:,.10g}", ranges=lambda table: json.dumps(table.to_json()))
     status = snapshot.status if snapshot else None
     live = {each.name: each.acceptance for each in (status and status.replicas) or [] if each.acceptance}
     values: dict[str, Any] = {"table": None, "figures": None, "gain": None, "notes": [], "learned": None}
@@ -53,5 +52,7 @@ def render(title: str, profile: Profile | None, snapshot: Snapshot | None) -> st
         acceptance=figures.acceptance(profile.acceptance if profile else [], live),
         has_live_acceptance=bool(live),
         notes=list(dict.fromkeys(filter(None, [*values["notes"], *((status and status.warnings) or [])]))),
-        written=f"DraftTable {__version__} at {timestamp(time.time())}",
+        origin=origin,
+        version=__version__,
+        now=timestamp(time.time()),
     )

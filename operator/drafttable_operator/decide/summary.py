@@ -93,7 +93,7 @@ def origin(resource: DraftTable, workload: Workload, bundle: Bundle | None, stal
         verdict = bundle.profile.verdict
         message = f"the table is {bundle.table}" + (f". {verdict.message}" if verdict else "")
         if stale:
-            retune = f"kubectl -n {resource.namespace} drafttable retune {resource.name}"
+            retune = f"kubectl drafttable retune {resource.name} -n {resource.namespace}"
             message += f". The server has changed since it was measured. To measure again: {retune}"
         return Finding("Tuned", message)
     why = "a replica spans several pods" if workload.pods_per_replica > 1 else "spec.tuning.policy rules it out"

@@ -9,6 +9,8 @@ from drafttable_cli.kubectl.preflight import capacity, install, references, serv
 from drafttable_cli.kubectl.preflight.case import Answer, Case, Point, why_no_job
 from drafttable_cli.kubectl.preflight.launch import Launch
 from drafttable_cli.kubectl.text import plain
+from drafttable_operator.manifests.job import build_job
+from drafttable_operator.manifests.parts import Image
 from drafttable_operator.workload import Target, UnsupportedError, Workload
 
 
@@ -50,10 +52,13 @@ def _target(case: Case) -> tuple[Answer, Workload | None]:
         if not found:
             return ("no", f"{target} does not exist in namespace {target.namespace}"), None
         workload = Workload.of(case.resource, found)
+        # One from a file has not passed the API server. What cannot be read must fail here, not in a later point.
+        Launch.of(workload.container)
+        build_job(case.resource, workload, Image())
         return ("yes", f"found; the server is its container {workload.container['name']}"), workload
     except KubectlError as error:
         return ("no" if error.is_not_found else "unknown", f"could not read {target}: {error}"), None
     except UnsupportedError as error:
         return ("no", str(error)), None
-    except (KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
         return ("no", f"{target} has a malformed pod template: {error!r}"), None

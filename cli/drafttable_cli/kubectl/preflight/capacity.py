@@ -21,6 +21,8 @@ def gpus(case: Case, workload: Workload) -> Answer:
         if workload.pods_per_replica > 1 and spec.mode != "Adaptive" and not (spec.table or spec.profile_ref):
             return "no", f"no Job runs while {obstacle}. Set spec.mode to Adaptive, or give a table or a profileRef"
         return "yes", f"none needed: no Job runs while {obstacle}"
+    if case.is_tuned:
+        return "yes", "none needed until it is tuned again"
     if dig(workload.container, "resources", "claims"):
         return "unknown", "the server gets its devices through resource claims, which only the scheduler can count"
     job = build_job(resource, workload, Image())["spec"]["template"]["spec"]
@@ -46,7 +48,7 @@ def gpus(case: Case, workload: Workload) -> Answer:
         return _within_quota(case, need, needs) or ("yes", f"{needs}; node {max(room, key=room.__getitem__)} has room")
     lack = "what is free goes to the target's own pods first" if any(room.values()) else "no node it may use has room"
     return "no", (
-        f"{needs}, and {lack}. Unless an autoscaler adds a node, it will wait. Free some, or set "
+        f"{needs}, and {lack}. Unless an autoscaler adds a node, the Job will wait. Free some, or set "
         "spec.tuning.policy to Never to learn from live traffic"
     )
 
@@ -91,7 +93,8 @@ def _admits(node: Object, pod_spec: Object, need: Counter[str]) -> bool:
     # Clusters that taint a node with its device's name add the toleration at admission.
     taints = [each for each in dig(node, "spec", "taints") or [] if each["key"] not in need]
     tolerated = all(
-        taint["effect"] == "PreferNoSchedule" or any(_tolerates(each, taint) for each in pod_spec.get("tolerations") or [])
+        taint["effect"] == "PreferNoSchedule"
+        or any(_tolerates(each, taint) for each in pod_spec.get("tolerations") or [])
         for taint in taints
     )
     selected = (pod_spec.get("nodeSelector") or {}).items() <= labels.items()

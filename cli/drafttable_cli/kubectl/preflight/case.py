@@ -31,6 +31,8 @@ class Case:
     """Objects that will be applied with it. They count before the cluster's."""
     is_bare: bool = False
     """Only a workload was named, and `resource` holds the defaults."""
+    is_tuned: bool = False
+    """It is in the cluster, and no Job is due."""
 
     def in_files(self, kind: str, name: str) -> Object | None:
         for each in self.files:

@@ -43,7 +43,9 @@ def plugin_loads(case: Case, workload: Workload, launch: Launch) -> Answer:
         for value in re.findall(rf"(?<![\w{{]){name}=(\S*)", launch.script):
             if name not in value and PLUGIN_NAME not in value:
                 return "no", f"the command overwrites {name}, which shuts the plugin out. Keep {remedy} in it"
-    if found := re.search(r"\bunset\s+PYTHONPATH|\benv\s+(-i|-u\s*PYTHONPATH)\b|\bpython[\d.]*\s+-[IE]\b", launch.script):
+    if found := re.search(
+        r"\bunset\s+PYTHONPATH|\benv\s+(-i|-u\s*PYTHONPATH)\b|\bpython[\d.]*\s+-[IE]\b", launch.script
+    ):
         return "no", f"the command drops PYTHONPATH with `{found[0]}`, which shuts the plugin out"
 
     seen = {*launch.env, *case.resource.spec.server.image_env.to_data()}
@@ -57,7 +59,9 @@ def plugin_loads(case: Case, workload: Workload, launch: Launch) -> Answer:
     message = f"if the image{secret} sets {' or '.join(unseen)}, copy the value to spec.server.imageEnv"
     if (target := workload.target).kind in ("Deployment", "StatefulSet"):
         container = workload.container["name"]
-        message += f". To see: kubectl -n {target.namespace} exec {target} -c {container} -- printenv {' '.join(unseen)}"
+        message += (
+            f". To see: kubectl -n {target.namespace} exec {target} -c {container} -- printenv {' '.join(unseen)}"
+        )
     return "unknown", message
 
 

@@ -1,0 +1,257 @@
+"""kubectl drafttable check"""
+
+import json
+
+import pytest
+import yaml
+
+from drafttable_cli.kubectl.main import main
+from tests import scenes
+from tests.cli.fake_kubectl import FORBIDDEN, FakeKubectl, operator
+from tests.support import example, published
+
+GPU = "nvidia.com/gpu"
+EAGLE = {"method": "eagle3", "model": "drafter", "num_speculative_tokens": 3}
+NEW, OLD = "vllm/vllm-openai:v0.35.0", "vllm/vllm-openai:v0.31.0"
+GUIDE = example("optimized-baseline-workload")
+
+
+def server(replicas=0, **container):
+    """llm-d's own, which takes two GPUs."""
+    workload = json.loads(json.dumps(GUIDE))
+    workload["metadata"] = {"name": "qwen-decode", "namespace": "llm"}
+    workload["spec"]["replicas"] = replicas
+    workload["spec"]["template"]["spec"]["containers"][0] |= {"image": NEW} | container
+    return workload
+
+
+def node(gpus, labels=None, **spec):
+    metadata = {"name": "gpu-1", "labels": labels or {}}
+    return {"kind": "Node", "metadata": metadata, "spec": spec, "status": {"allocatable": {GPU: str(gpus)}}}
+
+
+def tenant(gpus):
+    spec = {"nodeName": "gpu-1", "containers": [{"resources": {"limits": {GPU: str(gpus)}}}]}
+    return {"kind": "Pod", "metadata": {"name": "tenant", "namespace": "other"}, "spec": spec}
+
+
+def config_map(**data):
+    return {"kind": "ConfigMap", "metadata": {"name": "files"}, "data": data}
+
+
+def shell(script):
+    return {"command": ["bash", "-c"], "args": [script]}
+
+
+@pytest.fixture
+def kubectl(monkeypatch):
+    fake = FakeKubectl(monkeypatch)
+    fake.objects = [operator(), server(), node(8)]
+    return fake
+
+
+@pytest.fixture
+def run(kubectl, capsys):
+    def run(*args):
+        with pytest.raises(SystemExit) as stop:
+            main(["check", *map(str, args)])
+        return stop.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def check(run, tmp_path):
+    """Each point as "answer: message", for a file with a DraftTable and these objects, or for a name."""
+
+    def check(*objects, name=None, **spec):
+        path = tmp_path / "drafttable.yaml"
+        path.write_text("\n---\n".join(map(json.dumps, [scenes.resource(**{"speculative": EAGLE} | spec), *objects])))
+        code, output = run(*([name] if name else ["-f", path]), "-o", "json")
+        data = json.loads(output)
+        refused = any(each["answer"] == "no" for each in data["points"])
+        assert (code, data["passed"]) == (int(refused), not refused)
+        return {each["name"]: f"{each['answer']}: {each['message']}" for each in data["points"]}
+
+    return check
+
+
+def assert_says(point, expected):
+    answer, _, part = expected.partition(": ")
+    assert point.startswith(f"{answer}: ")
+    assert part in point
+
+
+def test_llm_d_s_server_passes_with_one_unknown_and_nothing_is_changed(check, kubectl):
+    points = check()
+    assert [name for name, point in points.items() if not point.startswith("yes")] == ["plugin"]
+    assert_says(points["plugin"], "unknown: exec deployment/qwen-decode -c modelserver -- printenv PYTHONPATH")
+    assert all("get" in call or "--dry-run=server" in call for call in kubectl.calls)
+
+
+def test_people_get_a_line_for_each_point_and_a_total(run):
+    code, text = run("deploy/qwen-decode")
+    assert code == 0
+    assert "unknown  drafter     the server's command shows none" in text
+    assert text.endswith("Nothing found in the way: 8 yes, 0 no, 2 unknown.\n")
+
+
+@pytest.mark.parametrize(
+    ("container", "name", "expected"),
+    [
+        ({"image": "vllm/vllm-openai:v0.26.0"}, "version", "no: too old"),
+        ({"image": "vllm/vllm-openai:latest"}, "version", "unknown: does not name a vLLM release"),
+        ({"image": "example.com/llm-d-cuda:v0.9.0"}, "version", "unknown: does not name a vLLM release"),
+        ({"image": "lmsysorg/sglang", "command": ["python3"]}, "target", "no: SGLang"),
+        ({"image": OLD}, "clients", "unknown: min_p"),
+        ({"image": OLD, "args": ["m", "--data_parallel_size", "2"]}, "data parallel", "no: drops the table"),
+        ({"args": ["m", "-dp=2"]}, "data parallel", "unknown: only for MoE"),
+        ({"args": ["m", "-pp", "$(N)"], "env": [{"name": "N", "value": "2"}]}, "pipeline", "no: cannot time"),
+        (shell("vllm serve m -pp $N"), "pipeline", "unknown: cannot time"),
+        (shell("# -pp 2\nvllm serve m"), "flags", "yes: none"),
+        (shell("./start.sh"), "flags", "unknown: a script"),
+        (shell("export PYTHONPATH=/mine; vllm serve m"), "plugin", "no: overwrites PYTHONPATH"),
+        (shell("PYTHONPATH=/mine:$PYTHONPATH vllm serve m"), "plugin", "unknown: if the image sets"),
+        (shell("env -i vllm serve m"), "plugin", "no: `env -i`"),
+        ({"env": [{"name": name} for name in ("PYTHONPATH", "VLLM_PLUGINS")]}, "plugin", "yes: can extend"),
+        ({"args": ["m", "--kv-transfer-config", "{}"]}, "KV transfer", "unknown: miss their graphs"),
+        ({"command": None, "image": "example.com/mine"}, "entrypoint", "unknown: spec.server.entrypoint"),
+        ({"resources": {"claims": [{"name": "gpu"}]}}, "GPUs", "unknown: resource claims"),
+        ({"env": {"A": "b"}}, "target", "no: malformed"),
+        ({"resources": {"limits": {GPU: "two"}}}, "target", "no: malformed"),
+    ],
+)
+def test_a_server_is_judged_only_by_what_shows_of_it(container, name, expected, check):
+    assert_says(check(server(**container))[name], expected)
+
+
+@pytest.mark.parametrize(
+    ("container", "expected"),
+    [
+        ({}, "no: Add it to spec.speculative"),
+        ({"args": ["m", "--speculative-config", '{"method": "mtp"}']}, "yes: mtp, from the server's command"),
+        (shell("vllm serve m $FLAGS"), "unknown: may get one"),
+    ],
+)
+def test_a_drafter_is_missing_only_if_nothing_could_supply_one(container, expected, check):
+    assert_says(check(server(**container), speculative=None)["drafter"], expected)
+
+
+def test_a_drafter_that_crashes_the_old_release_is_refused_only_there(check):
+    suffix = {"method": "suffix"}
+    assert_says(check(server(image=OLD), speculative=suffix)["short drafts"], "no: crashes")
+    assert "short drafts" not in check(speculative=suffix)
+
+
+QUOTA = {"hard": {f"requests.{GPU}": "4"}, "used": {f"requests.{GPU}": "3"}}
+POOL = {"matchExpressions": [{"key": "pool", "operator": "In", "values": ["spare"]}]}
+AFFINITY = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [POOL]}}}
+TAINT = {"key": "team", "value": "a", "effect": "NoSchedule"}
+
+
+@pytest.mark.parametrize(
+    ("objects", "tuning", "expected"),
+    [
+        ([node(8), tenant(6)], {}, f"yes: needs 2 {GPU}; node gpu-1 has room"),
+        ([node(8), tenant(7)], {}, "no: no node it may use has room"),
+        ([node(1), node(1) | {"metadata": {"name": "gpu-2"}}], {}, "no: no node"),
+        ([node(8, unschedulable=True)], {}, "no: no node"),
+        ([node(8, taints=[TAINT])], {}, "no: no node"),
+        ([node(8, taints=[TAINT])], {"tolerations": [{"key": "team", "operator": "Exists"}]}, "yes: has room"),
+        ([node(8)], {"nodeSelector": {"pool": "spare"}}, "no: no node"),
+        ([node(8, {"pool": "busy"})], {"affinity": AFFINITY}, "no: no node"),
+        ([node(8, {"pool": "spare"})], {"affinity": AFFINITY}, "yes: has room"),
+        ([node(8), {"kind": "ResourceQuota", "metadata": {"name": "q"}, "status": QUOTA}], {}, "no: q has 1 left"),
+        ([], {"policy": "Never"}, "yes: none needed"),
+    ],
+)
+def test_the_job_needs_one_node_with_room_that_it_may_use(objects, tuning, expected, check, kubectl):
+    kubectl.objects = [operator(), server(), *objects]
+    assert_says(check(tuning=tuning)["GPUs"], expected)
+
+
+def test_replicas_that_are_yet_to_start_get_the_gpus_first(check):
+    assert_says(check(server(replicas=3))["GPUs"], "yes: has room")
+    assert_says(check(server(replicas=4))["GPUs"], "no: the target's own pods first")
+
+
+def test_a_tuned_resource_needs_no_gpu(check, kubectl):
+    kubectl.objects = [operator(), server(), scenes.resource(scenes.status(), speculative=EAGLE)]
+    assert_says(check(name="qwen")["GPUs"], "yes: none needed")
+
+
+@pytest.mark.parametrize(
+    ("operators", "expected"),
+    [
+        ([], "no: no operator is installed"),
+        ([operator(["other"])], "no: Add llm to the chart's watchNamespaces"),
+        ([operator(ready=0)], "no: is not ready"),
+        ([operator([])], "yes: is ready"),
+        ([operator(), operator([], namespace="more")], "no: both watch"),
+    ],
+)
+def test_exactly_one_operator_must_watch_the_namespace(operators, expected, check, kubectl):
+    kubectl.objects = [*operators, server()]
+    assert_says(check()["operator"], expected)
+
+
+def test_what_the_user_may_not_read_is_unknown(check, kubectl):
+    kubectl.failures["nodes|--all-namespaces|--dry-run"] = FORBIDDEN
+    points = check()
+    assert [points[name].partition(":")[0] for name in ("operator", "spec", "GPUs")] == ["unknown"] * 3
+
+
+def test_a_cluster_that_does_not_answer_is_no_result(run, kubectl):
+    kubectl.failures[" get "] = "connection refused"
+    assert run("deployment/qwen-decode") == (1, "kubectl drafttable: connection refused\n")
+
+
+def test_a_missing_crd_target_or_rule_of_the_api_server_is_a_no(check, kubectl):
+    assert_says(check(targetRef={"name": "typo"})["target"], "no: deployment/typo does not exist in namespace llm")
+    kubectl.failures["--dry-run"] = 'The DraftTable "qwen" is invalid: spec: needs a table'
+    assert_says(check()["spec"], "no: needs a table")
+    kubectl.failures["--raw"] = "Error from server (NotFound): could not find the requested resource"
+    assert_says(check()["CRD"], "no: Install the chart")
+
+
+def test_a_target_has_one_owner(check, kubectl):
+    kubectl.objects.append(scenes.resource())
+    assert_says(check()["sole owner"], "yes: no other")
+    kubectl.objects[-1] = scenes.resource(name="older")
+    assert_says(check()["sole owner"], "no: DraftTable older already has this target")
+
+
+@pytest.mark.parametrize(
+    ("objects", "expected"),
+    [
+        ([config_map(**{"p.jsonl": '{"prompt": "a"}\n{"prompt": "b"}\n'})], "yes: 2 in files/p.jsonl"),
+        ([config_map(**{"p.jsonl": '{"prompt": "a"}\n{"prompt": \n'})], "no: files/p.jsonl"),
+        ([config_map(other="")], "no: has no key p.jsonl. Its keys: other"),
+        ([], "no: ConfigMap files does not exist"),
+    ],
+)
+def test_prompts_are_read_as_the_job_would(objects, expected, check):
+    assert_says(check(*objects, prompts={"configMapKeyRef": {"name": "files", "key": "p.jsonl"}})["prompts"], expected)
+
+
+def test_a_profile_ref_is_read_and_makes_the_job_s_points_moot(check):
+    ref = {"name": "files", "key": "p"}
+    points = check(config_map(p=json.dumps(published("h100-eagle3"))), profileRef=ref)
+    assert_says(points["profileRef"], "yes: up to batch size 128")
+    assert "prompts" not in points
+    assert_says(check(config_map(p="{}"), profileRef=ref)["profileRef"], "no: batchSizes: is missing")
+
+
+def test_bad_input_exits_2_with_its_cause(run, tmp_path):
+    path = tmp_path / "a.yaml"
+    path.write_text(yaml.safe_dump(scenes.resource(mdoe="Static")))
+    assert run("-f", path) == (2, f"kubectl drafttable: {path}: spec.mdoe: is not a known field\n")
+    path.write_text(yaml.safe_dump(scenes.resource()))
+    for args, cause in [
+        ([], "give either -f FILE"),
+        (["daemonset/a"], "the kind must be one of deployment, statefulset"),
+        (["-f", path, "-n", "other"], "metadata.namespace is llm, but -n says other"),
+        (["-f", path, "-f", path], "expected one DraftTable, found 2"),
+    ]:
+        code, message = run(*args)
+        assert (code, cause in message) == (2, True), message

@@ -1,0 +1,122 @@
+"""What the report says. tests/browser checks how it looks."""
+
+import html
+import io
+import json
+import re
+import sys
+
+import pytest
+
+from drafttable.formats import to_data
+from drafttable_cli.main import main
+from tests import scenes
+from tests.support import PROFILES, PUBLISHED, engine, published
+
+# Tokens per step are 1, 1.5 and 1.75, so length 2 wins at batch size 1 and length 0 at 3.
+SMALL = {
+    "batchSizes": [1, 2, 3],
+    "stepMs": {"0": [10, 10, 10], "1": [10, 12, 20], "2": [10, 20, 35]},
+    "acceptance": [0.5, 0.25],
+}
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*args):
+        with pytest.raises(SystemExit) as stop:
+            main(["report", *map(str, args)])
+        return stop.value.code, capsys.readouterr().err
+
+    return run
+
+
+@pytest.fixture
+def page(run, tmp_path):
+    """The text of each part of a profile's page, by its id."""
+
+    def page(data):
+        (tmp_path / "profile.json").write_text(json.dumps(data))
+        assert run(tmp_path, "--out", tmp_path / "page.html") == (0, "")
+        parts = re.findall(
+            r'<(figure|section) id="([-\w]+)"(.*?)</\1>', (tmp_path / "page.html").read_text(), re.DOTALL
+        )
+        return {name: " ".join(html.unescape(re.sub(r"<[^>]*>", " ", f"<{text}")).split()) for _, name, text in parts}
+
+    return page
+
+
+def test_the_table_the_gain_and_the_losses_are_those_worked_out_by_hand(page):
+    parts = page(SMALL)
+    assert "[[1, 1, 2], [2, 2, 1], [3, 3, 0]]" in parts["table"]
+    assert parts["gain"].startswith("+100% throughput predicted With the table against fixed 2, at 3 running requests")
+    assert "the table 0.0%" in parts["loss"]
+    assert "fixed 0 42.9% 1 21.0% fixed 1 25.0% 3 13.1% fixed 2 50.0% 3 26.7%" in parts["loss"]
+    assert "vLLM's documented table 50.0% 3 26.7%" in parts["loss"]
+    assert "Its length 3 was not measured here" in parts["loss"]
+
+
+def test_a_verdict_makes_the_gain_a_measured_one(page):
+    parts = page(scenes.full_profile().to_data())
+    assert parts["gain"].startswith("+20% throughput measured With the table against fixed 3, at 128 open requests")
+    assert "128 open requests the table 24,000 ±0.1% fixed 3 20,000 ±0.1% no speculation 18,000" in parts["comparison"]
+    assert "4,000 at tokens 64\N{EN DASH}127" in parts["depth"]
+
+
+def test_a_table_that_lost_is_not_presented_as_the_winner(page):
+    parts = page(scenes.full_profile(verdict=scenes.verdict((8, 700, 1000, 800))).to_data())
+    assert parts["gain"].startswith("+25% throughput measured With fixed 3 against no speculation")
+    assert "This table is not applied" in parts["table"]
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_published_profile_keeps_its_credit_and_says_what_it_lacks(name, page):
+    parts = page(published(name))
+    assert f"GPU {published(name)['gpu']}" in parts["method"]
+    assert "Source github.com/asm582/tabletune" in parts["method"]
+    assert "its gain is a prediction" in parts["comparison"]
+    assert "Not measured" in parts["depth"]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"batchSizes": [1], "stepMs": {"0": [5]}, "acceptance": []},
+        {"batchSizes": [7], "stepMs": {"2": [0.001], "64": [1e7]}, "acceptance": [0] * 64},
+        SMALL | {"acceptanceByDepth": [{"first": 0, "last": 9, "drafts": 0, "acceptance": []}], "source": 5},
+        SMALL | {"ownTable": [[1, 2, 9]], "unsafeTransitions": [{"lengths": [2, 1], "outcome": "stalled"}]},
+        SMALL | {"notes": ["\ud800"], "engine": to_data(engine(vllm_version="dev"))},
+    ],
+    ids=["one cell", "extremes", "empty depth", "banned length", "odd text"],
+)
+def test_odd_profiles_give_a_page_with_only_finite_numbers(data, page, tmp_path):
+    assert {"gain", "table", "goodput", "loss", "step-time"} <= page(data).keys()
+    assert not re.search(r"\b(nan|inf|None)\b", (tmp_path / "page.html").read_text())
+
+
+def test_it_reads_standard_input(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(json.dumps(SMALL).encode("utf-16"))))
+    assert run("-", "--out", tmp_path / "page.html") == (0, "")
+    assert "<h1>Profile</h1>" in (tmp_path / "page.html").read_text()
+
+
+def test_a_bad_profile_leaves_an_earlier_page_alone(run, tmp_path):
+    path, out = tmp_path / "p.json", tmp_path / "page.html"
+    path.write_text(json.dumps(SMALL | {"batchSizes": [1, 2]}))
+    out.write_text("earlier")
+    assert run(path, "--out", out) == (2, f"drafttable: {path}: stepMs.0: has 3 values for 2 batch sizes\n")
+    assert out.read_text() == "earlier"
+
+
+def test_it_never_writes_over_the_profile(run, tmp_path):
+    path, link = tmp_path / "profile.json", tmp_path / "page.html"
+    path.write_text(json.dumps(SMALL))
+    link.hardlink_to(path)
+    assert run(tmp_path, "--out", link) == (2, f"drafttable: --out: {link} is the profile itself\n")
+    assert json.loads(path.read_text()) == SMALL
+
+
+@pytest.mark.parametrize(("out", "cause"), [("missing/page.html", "No such file or directory"), ("", "Is a directory")])
+def test_a_place_that_cannot_be_written_is_named(out, cause, run, tmp_path):
+    code, message = run(PROFILES / "h100-eagle3.json", "--out", tmp_path / out)
+    assert (code, message) == (2, f"drafttable: --out: {tmp_path / out}: {cause}\n")
