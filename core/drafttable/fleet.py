@@ -24,7 +24,9 @@ def merge(bundle: Bundle, reports: Sequence[ReplicaReport]) -> Live | None:
     if not (live := bundle.live):
         return None
     reports = [each for each in reports if (each.bundle_id, each.boot_id) == (bundle.id, bundle.plugin.boot_id)]
-    sound = [each for each in reports if each.state == "Applied" and not each.fault]
+    # A collapse on every replica is more likely the traffic's doing, and a new replica would meet it too.
+    unharmed = [each for each in reports if not each.fault] or reports
+    sound = [each for each in unharmed if each.state == "Applied"]
     # A stall counts whatever state it left its replica in.
     safety = Safety().plus(live.safe_transitions, live.unsafe_transitions)
     for report in reports:

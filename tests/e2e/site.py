@@ -1,12 +1,19 @@
 """A namespace of the test cluster, and the simulated model servers that the quick tests put in it."""
 
 import contextlib
+import functools
 import json
 import uuid
 
+import kubernetes
+from kubernetes.dynamic import DynamicClient
+
+from drafttable_operator.runtime import kube
 from hack.demo.kubectl import IMAGE, ROOT, Namespace, until
 from hack.demo.traffic import fetch
 
+# Starting kubectl for every look at these would take the CPU from what is being tested.
+POLLED = {"drafttable": kube.DRAFT_TABLES, "pods": kube.PODS, "jobs": kube.JOBS, "configmap": kube.CONFIG_MAPS}
 SPECULATIVE = {"method": "eagle3", "model": "drafter", "num_speculative_tokens": 2}
 RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 
@@ -105,7 +112,26 @@ def uids(objects):
     return {each["metadata"]["uid"] for each in objects}
 
 
+@functools.cache
+def api():
+    return DynamicClient(kubernetes.config.new_client_from_config())
+
+
 class Site(Namespace):
+    def get(self, kind, name):
+        if kind not in POLLED:
+            return super().get(kind, name)
+        return next(iter(self._items(kind, field_selector=f"metadata.name={name}")), None)
+
+    def list(self, kind, selector=""):
+        if kind not in POLLED:
+            return super().list(kind, selector)
+        found = self._items(kind, label_selector=selector)
+        return [each for each in found if "deletionTimestamp" not in each["metadata"]]
+
+    def _items(self, kind, **query):
+        return json.loads(api().request("GET", POLLED[kind].path(self.name), serialize=False, **query).data)["items"]
+
     def create(self):
         """At the `restricted` Pod Security level, and with a quota, which refuses any container without limits."""
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}

@@ -35,7 +35,7 @@ def holding_gpus(site):
 def test_recommend_measures_gives_a_verdict_and_applies_nothing(site):
     site.apply(config_map("prompts", **{"p.csv": "\ufeffQuestion;n\r\nWhy is the sky blue?;1\r\nName a colour;2\r\n"}))
     prompts = {"configMapKeyRef": {"name": "prompts", "key": "p.csv"}}
-    tuning(site, "advice", tuning=QUICK_TUNING | {"verify": True}, prompts=prompts)
+    tuning(site, "advice", "--acceptance=1", tuning=QUICK_TUNING | {"verify": True}, prompts=prompts)
     status = site.reason("advice", "Ready", "Ready", 400)
     assert status["Applied"]["reason"] == "RecommendOnly"
     assert status["verdict"]["ratios"]
