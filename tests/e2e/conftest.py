@@ -1,11 +1,12 @@
 """These tests need the test cluster: `make e2e`, or `hack/cluster/x .venv/bin/pytest tests/e2e` while it is up."""
 
+import contextlib
 import os
 import uuid
 
 import pytest
 
-from hack.demo.kubectl import ROOT, run, until
+from hack.demo.kubectl import ROOT, CommandError, run, until
 from tests.e2e.site import Site
 
 QUICK = [
@@ -39,6 +40,19 @@ def shared_site(crd):
     yield site
     site.helm("uninstall", "drafttable")
     site.kubectl("delete", "namespace", site.name, "--wait=false")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A failure comes with our containers' logs, as the pods will soon be gone."""
+    report = yield
+    sites = {each.name: each for each in item.funcargs.values() if isinstance(each, Site)}
+    for site in sites.values() if report.failed else ():
+        for container, selector in (("operator", "app.kubernetes.io/name"), ("drafttable", "drafttable.dev/injected")):
+            with contextlib.suppress(CommandError):
+                log = site.kubectl("logs", "-l", selector, "-c", container, "--tail=40", "--prefix")
+                report.sections.append((f"{container} log", log))
+    return report
 
 
 @pytest.fixture

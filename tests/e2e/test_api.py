@@ -15,7 +15,7 @@ from tests.e2e.site import FROM_GIT, Site, draft_table, pod_template, restarts, 
 
 def dry_run(*objects):
     objects = [each | {"metadata": each["metadata"] | {"namespace": "default"}} for each in objects]
-    body = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+    body = yaml.safe_dump_all(objects)
     return run("kubectl", "create", "--dry-run=server", "--validate=strict", "-f", "-", stdin=body)
 
 
@@ -50,7 +50,7 @@ def test_every_example_and_every_draft_table_in_the_docs_is_accepted(crd):
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         texts += re.findall(r"```yaml\n(apiVersion:.*?)```", page.read_text(), re.DOTALL)
     objects = [each for text in texts for each in yaml.safe_load_all(text)]
-    assert sum(each["kind"] == "DraftTable" for each in objects) > 5
+    assert sum(each["kind"] == "DraftTable" for each in objects) >= 6
     assert dry_run(*objects).count("created") == len(objects)
 
 

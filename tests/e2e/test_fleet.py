@@ -52,7 +52,7 @@ def test_a_crash_on_the_canary_is_remembered_for_the_whole_fleet(site):
     site.wait_for("stall", lambda status: "canary" in status, "a canary")
     other = scaled_up(site, "stall", canary)
     with Traffic(url(other), REPETITIVE) as traffic, Traffic(url(canary), REPETITIVE):
-        status = site.wait_for("stall", lambda status: "unsafeTransitions" in status, "the transition", 240)
+        status = site.wait_for("stall", lambda status: "unsafeTransitions" in status, "the transition")
         until(lambda: sidecar(other)["unsafeTransitions"], "the other replica to know")
         site.reason("stall", "Ready", "Ready", 240)
     assert status["unsafeTransitions"][0].startswith("between 2 and 1")
