@@ -8,6 +8,7 @@ import click
 
 from drafttable import __version__
 from drafttable.errors import DraftTableError, InputError
+from drafttable_cli.bench.command import bench
 from drafttable_cli.completion import completion
 from drafttable_cli.plan import plan
 from drafttable_cli.prompts import prompts
@@ -19,7 +20,7 @@ from drafttable_cli.tune import tune
 
 
 @click.group(
-    commands=[completion, plan, prompts, render, report, serve, simulate, tune],
+    commands=[bench, completion, plan, prompts, render, report, serve, simulate, tune],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__)

@@ -1,0 +1,40 @@
+"""Publishes a result of `drafttable bench`: its raw JSON and plots in docs/benchmarks/, its tables on the page."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from pathlib import Path
+
+from drafttable_cli.bench.plots import plots
+from drafttable_cli.bench.store import dump, read_record
+from drafttable_cli.bench.summary import summary
+
+DOCS = Path(__file__).parents[1] / "docs"
+ABSOLUTE_PATH = re.compile(rb'(?<=[" ])(?:/[\w.@+-]+)+/([\w.@+-]+)')
+HUB_SNAPSHOT = re.compile(rb'(?<=")/[^"]*/models--([^/"]+)--([^/"]+)/snapshots/\w+')
+
+
+def published(raw: bytes, name: str, page: str) -> dict[str, str]:
+    """The files, by their path under docs/. Of each absolute path only the last part is kept."""
+    record = read_record(ABSOLUTE_PATH.sub(rb"\1", HUB_SNAPSHOT.sub(rb"\1/\2", raw)), name)
+    first, last = f"<!-- begin {name} -->", f"<!-- end {name} -->"
+    before, _, rest = page.partition(first)
+    _, found, after = rest.partition(last)
+    if not found:
+        raise SystemExit(f"docs/benchmarks.md needs the lines {first} and {last}")
+    drawn = {f"benchmarks/{name}-{file}": text for file, text in plots(record).items()}
+    images = "\n".join(f"![{Path(path).stem}]({path})" for path in drawn)
+    return drawn | {
+        f"benchmarks/{name}.json": dump(record),
+        "benchmarks.md": f"{before}{first}\n{summary(record, '###')}\n\n### Plots\n\n{images}\n{last}{after}",
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("result", type=Path, help="its stem names the files and the page's section")
+    result = parser.parse_args().result
+    (DOCS / "benchmarks").mkdir(exist_ok=True)
+    for path, text in published(result.read_bytes(), result.stem, (DOCS / "benchmarks.md").read_text()).items():
+        (DOCS / path).write_text(text)

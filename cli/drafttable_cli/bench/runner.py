@@ -1,0 +1,229 @@
+"""Measures the cells that the record lacks, boot by boot, and saves each as it ends."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import signal
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from drafttable.errors import InputError
+from drafttable.formats import Engine, Settings
+from drafttable.learned import traits
+from drafttable.profile import Profile
+from drafttable_cli.bench import lineup
+from drafttable_cli.bench.cell import Measurement, is_idle
+from drafttable_cli.bench.lineup import MAIN, Entrant
+from drafttable_cli.bench.record import Cell
+from drafttable_cli.bench.scenarios import UTILIZATION, Phase, Scenario, Source, loads_of, mistuned_table
+from drafttable_cli.bench.schedule import Turn, pending
+from drafttable_cli.bench.steering import Since, steering
+from drafttable_cli.bench.store import Store
+from drafttable_cli.bench.traffic import Traffic, lengthened
+from drafttable_cli.rivals.contender import Briefing
+from drafttable_tuner.errors import TuningError
+from drafttable_tuner.prompts import Sample
+from drafttable_tuner.server import Launcher, Server
+from drafttable_tuner.workload import Workload, prepare
+
+OPTIONAL_BOOTS = (lineup.ADAPTIVE, lineup.ADAPTIVE_TUNED, lineup.LARGE_GRAPHS)
+"""A server that cannot start like this says something about the setup, and the run goes on without it."""
+
+
+@dataclass(frozen=True)
+class _Stage:
+    server: Server
+    settings: Settings
+    workloads: dict[Source, Workload]
+
+
+class Runner:
+    def __init__(
+        self,
+        launcher: Launcher,
+        store: Store,
+        profile: Profile,
+        samples: tuple[Sample, Sample],
+        deadline: float | None,
+        say: Callable[[str], None],
+    ) -> None:
+        """`samples` are the usual prompts and those of the switch. `deadline` is on the monotonic clock."""
+        self._launcher = launcher
+        self._store = store
+        self._setup = store.record.setup
+        self._profile = profile
+        self._samples = samples
+        self._deadline = deadline or math.inf
+        self._say = say
+        self._cells_before = len(store.record.cells)
+
+    def run(self) -> None:
+        """However this ends, no process of the server is left."""
+        asyncio.run(self._supervise())
+
+    async def _supervise(self) -> None:
+        task = asyncio.ensure_future(self._run_boots())
+        for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            # Only once, so that a second Ctrl-C does not cut the clean-up short.
+            asyncio.get_running_loop().add_signal_handler(each, lambda: task.cancelling() or task.cancel())
+        await asyncio.wait([task])
+        if task.cancelled():
+            saved = len(self._store.record.cells)
+            raise TuningError("Interrupted", f"interrupted with {saved} cells saved. The same call resumes")
+        task.result()
+
+    async def _run_boots(self) -> None:
+        while (turns := pending(self._store.record)) != []:
+            boot_s = max((each.seconds for each in self._store.record.boots), default=0)
+            if turns and not self._has_time(turns[0], boot_s):
+                return
+            boot = turns[0].entrant.boot if turns else MAIN
+            booted = False
+            try:
+                self._say(f"Booting {boot}")
+                settings = self._settings(boot)
+                async with self._launcher.boot(settings, boot, tuning=False) as server:
+                    booted = True
+                    await self._run_boot(server, boot, settings)
+            except TuningError as error:
+                if booted or boot not in OPTIONAL_BOOTS:
+                    raise TuningError(error.reason, f"on the {boot} boot, {error}") from None
+                self._skip({boot: f"it does not boot: {error}"})
+
+    def _settings(self, boot: str) -> Settings:
+        if engine := self._store.record.engine:
+            return lineup.settings_of(boot, self._setup, self._profile, engine)
+        return lineup.main_settings(self._setup, self._profile)
+
+    async def _run_boot(self, server: Server, boot: str, settings: Settings) -> None:
+        if boot == MAIN and not self._store.record.engine:
+            self._meet(server)
+        record = self._store.record
+        assert record.engine
+        if settings.boot_only:
+            server.engine = record.engine  # No plugin is there to say, and the prompts must be cut as before.
+        elif boot == MAIN:
+            _check_same(record.engine, server.engine)
+        elif boot == lineup.LARGE_GRAPHS and server.engine.mixed_graph_tokens == record.engine.mixed_graph_tokens:
+            self._skip({boot: "the server's command sets its own graph sizes, or caps the tokens in a step"})
+            return
+        self._store.update(boots=[*record.boots, server.cost])
+        stage = _Stage(server, settings, await self._workloads(server))
+        turns = pending(self._store.record) or []
+        turns = [turn for turn in turns if (turn.entrant.boot, turn.round) == (boot, turns[0].round)]
+        if turns:
+            await self._warm_up(stage)
+        for turn in turns:
+            if not self._has_time(turn):
+                return
+            cell, _ = await self._measure(stage, turn)
+            self._store.update(cells=[*self._store.record.cells, cell])
+            self._say(self._progress(cell))
+
+    def _meet(self, server: Server) -> None:
+        """The first boot says what the engine is, and so what there is to run."""
+        engine, setup = server.engine, self._setup
+        if not set(self._profile.lengths) & set(engine.reach):
+            raise InputError("--profile: has none of the engine's lengths")
+        entrants = lineup.entrants(setup, self._profile, engine)
+        reasons = {each.name: lineup.unfair(each.boot, setup, engine, server.boot.speculative) for each in entrants}
+        top, reach = loads_of(setup, engine)[-1], min(engine.reach.values())
+        remarks = [
+            (
+                server.boot.speculative.get("rejection_sample_method") == "synthetic",
+                "Acceptance is synthetic: vLLM accepts guesses at set rates, whatever the prompts.",
+            ),
+            (
+                reach < min(top, engine.max_batch_size),
+                f"Above batch size {reach} some lengths have no graphs, and a neighbour takes their place. "
+                f"Raise --max-num-seqs to {top + engine.max_length} to compare them all.",
+            ),
+            (top > engine.max_batch_size, f"The server runs {engine.max_batch_size} requests at most; the rest wait."),
+            (engine.adaptive_verification, "The server's command turns adaptive verification on for every policy."),
+            (
+                self._profile.engine and traits(self._profile.engine) != traits(engine),
+                "The profile is from another engine. DraftTable sets it aside, and its rivals trust it.",
+            ),
+        ]
+        self._store.update(engine=engine, profile=self._profile)
+        self._note([*(text for applies, text in remarks if applies), *server.boot.warnings])
+        self._skip({name: reason for name, reason in reasons.items() if reason})
+
+    async def _workloads(self, server: Server) -> dict[Source, Workload]:
+        usual = await prepare(server, self._samples[0], self._setup.sampling)
+        other = replace(usual, sampling=self._setup.switch_sampling)
+        if self._samples[1] is not self._samples[0]:
+            other = await prepare(server, self._samples[1], other.sampling)
+        self._note([*self._samples[0].notes, *usual.notes, *other.notes])
+        return {"usual": usual, "other": other, "long": lengthened(usual, self._setup.long_tokens)}
+
+    async def _warm_up(self, stage: _Stage) -> None:
+        """One unrecorded cell at the heaviest load takes the cost of a server's first requests.
+
+        The first of them on the main boot also sets the arrival rate, once for all policies.
+        """
+        setup, is_main = self._setup, stage.server.cost.purpose == MAIN
+        load = loads_of(setup, stage.server.engine)[-1]
+        scenario = Scenario("loads", Phase(setup.warm_up, load), (Phase(setup.seconds, load),))
+        entrant = Entrant(lineup.TUNED, steering="rival" if is_main else "none")
+        cell, traffic = await self._measure(stage, Turn(scenario, entrant, -1, 0))
+        if self._store.record.arrivals_per_second is None:
+            answers = [each.tokens for each in traffic.exchanges if each.done and each.whole and each.tokens]
+            capacity = cell.tokens_per_second / statistics.fmean(answers or [setup.sampling.max_tokens])
+            self._store.update(arrivals_per_second=setup.rate or float(f"{UTILIZATION * capacity:.3g}"))
+
+    async def _measure(self, stage: _Stage, turn: Turn) -> tuple[Cell, Traffic]:
+        server, scenario, record = stage.server, turn.scenario, self._store.record
+        has_plugin = not stage.settings.boot_only
+        if has_plugin:
+            await server.wait(is_idle)
+        table = None
+        if scenario.kind == "mistuned":
+            table = mistuned_table(self._profile, server.engine, scenario.concurrency)
+        briefing = Briefing(server.engine, self._profile, table, turn.repeat)
+        traffic = Traffic(server.client, stage.workloads, scenario.name, record.arrivals_per_second)
+        measurement = Measurement(server, traffic, has_plugin, self._launcher.stall_s)
+        run_dir = Since.now(server.run_dir)
+        with steering(turn.entrant, briefing, self._setup.adaptation, stage.settings, run_dir) as tick:
+            return await measurement.run(turn, len(record.boots) - 1, tick), traffic
+
+    def _has_time(self, turn: Turn, boot_s: float = 0) -> bool:
+        """However short the limit, each call measures one cell, or a run could never end."""
+        if len(self._store.record.cells) == self._cells_before:
+            return True
+        return time.monotonic() + boot_s + self._expected_s(turn) <= self._deadline
+
+    def _expected_s(self, turn: Turn) -> float:
+        earlier = (cell.seconds for cell in reversed(self._store.record.cells) if cell.scenario == turn.scenario.name)
+        return next(earlier, turn.scenario.seconds)
+
+    def _progress(self, cell: Cell) -> str:
+        record = self._store.record
+        left = pending(record) or []
+        boots = {(turn.entrant.boot, turn.round) for turn in left[1:]} - {(t.entrant.boot, t.round) for t in left[:1]}
+        seconds = sum(map(self._expected_s, left)) + len(boots) * record.boots[-1].seconds
+        return (
+            f"{len(record.cells)}/{len(record.cells) + len(left)} {cell.scenario} {cell.policy}: "
+            f"{cell.tokens_per_second:,.1f} tokens/s, about {math.ceil(seconds / 60)} min left"
+        )
+
+    def _skip(self, reasons: dict[str, str]) -> None:
+        for name, reason in reasons.items():
+            self._say(f"Skipping {name}: {reason}")
+        self._store.update(skipped=self._store.record.skipped | reasons)
+
+    def _note(self, notes: list[str]) -> None:
+        self._store.update(notes=list(dict.fromkeys([*self._store.record.notes, *notes])))
+
+
+def _check_same(then: Engine, now: Engine) -> None:
+    def facts(engine: Engine) -> dict[str, object]:
+        return {"vLLM": engine.vllm_version, "lengths": engine.reach, **traits(engine)}
+
+    if changed := [
+        f"{key} {value}, not {facts(now)[key]}" for key, value in facts(then).items() if value != facts(now)[key]
+    ]:
+        raise InputError(f"the run began on another engine ({'; '.join(changed)}). Name another file with --out")

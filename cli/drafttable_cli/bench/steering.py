@@ -1,0 +1,96 @@
+"""Puts one policy, fresh, in charge of an engine that others have steered before."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from drafttable.adaptation import Adaptation
+from drafttable.bundle import Bundle
+from drafttable.formats import Control, Report, Settings
+from drafttable.policy import Seen
+from drafttable.profile import Profile
+from drafttable.rundir import RunDir
+from drafttable.table import Table
+from drafttable_cli.bench import lineup
+from drafttable_cli.rivals import contender
+from drafttable_cli.rivals.contender import Briefing, Contender, Held
+from drafttable_sidecar.config import Config
+from drafttable_sidecar.controller import Controller
+from drafttable_sidecar.observer import Observer
+from drafttable_sidecar.scrape import Scraper
+
+Tick = Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Since(RunDir):
+    """Hides the steps that came before `period`: they were another policy's."""
+
+    period: int
+
+    @classmethod
+    def now(cls, run_dir: RunDir) -> Since:
+        periods = (timing.period for report in run_dir.read_reports() for timing in report.timings)
+        return cls(run_dir.path, max(periods, default=0))
+
+    def read_reports(self) -> list[Report]:
+        return [
+            replace(report, timings=[timing for timing in report.timings if timing.period > self.period])
+            for report in super().read_reports()
+        ]
+
+
+@contextmanager
+def steering(
+    entrant: lineup.Entrant, briefing: Briefing, adaptation: Adaptation, booted: Settings, run_dir: RunDir
+) -> Iterator[Tick | None]:
+    """Yields what to call once in each sidecar period. `briefing.table` is a mistuned start, if there is one."""
+    if entrant.steering == "none":
+        yield None
+    elif entrant.steering == "rival":
+        yield _relay(_rival(entrant.name, briefing), run_dir)
+    else:
+        profile = None if entrant.name == lineup.OURS_COLD else briefing.profile
+        table = None if entrant.name == lineup.OURS_SETTLED else briefing.table
+        with tempfile.TemporaryDirectory(prefix="drafttable-") as folder:
+            yield _sidecar(profile, table, adaptation, booted, Path(folder), run_dir)
+
+
+def _sidecar(
+    profile: Profile | None,
+    table: Table | None,
+    adaptation: Adaptation,
+    booted: Settings,
+    folder: Path,
+    run_dir: RunDir,
+) -> Tick:
+    """The controller of a pod, on the files of a pod."""
+    profile = profile and profile.replace(verdict=None)
+    bundle = Bundle.build(profile=profile, table=table, speculative=booted.speculative, adaptation=adaptation)
+    # The controller steers only an engine that was booted as its bundle says.
+    bundle = replace(bundle, plugin=replace(booted, table=bundle.plugin.table))
+    for name, text in bundle.files().items():
+        (folder / name).write_text(text, encoding="utf-8")
+    (run_dir.path / "state.json").unlink(missing_ok=True)
+    return Controller(Config(folder), run_dir, Scraper()).tick
+
+
+def _rival(name: str, briefing: Briefing) -> Contender:
+    if name == lineup.TABLETUNE_TABLE:
+        return Held(Control(contender("tabletune", briefing).decide(Seen(), 0).table))
+    return contender(lineup.TUNED if name in (lineup.MISTUNED, lineup.LARGE_GRAPHS) else name, briefing)
+
+
+def _relay(policy: Contender, run_dir: RunDir) -> Tick:
+    observer = Observer()
+
+    def tick(now: float) -> None:
+        control = policy.decide(observer.observe(run_dir.read_reports(), None, now), now)
+        if control != run_dir.read_control():
+            run_dir.write_control(control)
+
+    return tick
