@@ -19,7 +19,7 @@ PROFILE = {
     "acceptance": [0.7, 0.49, 0.34],
 }
 BOOTS = "tuned,tuned-plain,fixed1-plain,no-speculation,adaptive,adaptive-tuned,tuned-large-graphs"
-SERVER = ["--token-ms=0.2", "--pace-ms=5"]
+SERVER = ["--token-ms=0.2", "--pace-ms=5", "--max-num-seqs=12"]
 
 
 class Bench:
@@ -128,7 +128,7 @@ def test_it_tunes_and_then_runs_every_policy_on_one_boot(runs):
     for length in range(4):
         assert list(bench.cell("load-4", f"fixed{length}")["steps"]["byLength"]) == [str(length)]
     assert bench.cell("load-4", "fixed0")["tokensPerChunk"] == 1
-    assert bench.cell("load-4", "documented")["table"] == [[1, 8, 3]]
+    assert bench.cell("load-4", "documented")["table"] == [[1, 12, 3]]
     assert "| the best fixed length at each load" in bench.stdout
 
 
