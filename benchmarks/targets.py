@@ -56,6 +56,7 @@ def steady_cases(name: str, load: int) -> Iterator[Case]:
         return replace(made, **told)  # type: ignore[arg-type]
 
     yield case("Steady load, right profile", 0)
+    yield case("Steady load, moving batch size", 0, replace(usual, away=0.5))
     yield case("Documented table divided by 4", 30, table=QUARTERED)
     yield case("Table of all 0", 30, table=Table.constant(0, 1))
     yield case("Acceptance up by a third", 30, replace(usual, acceptance_factor=4 / 3), lead_s=20)

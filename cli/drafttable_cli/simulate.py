@@ -45,6 +45,7 @@ def _option(name: str, kind: Any, default: float | None, meaning: str) -> Callab
 @_option("--jitter", click.FloatRange(0, 1), JITTER, "Noise in each step's time, as a share. 0 also removes outliers.")
 @_option("--prompt-tokens", TOKENS, 0, "Prefill this many tokens for each request. 0: no prefill.")
 @_option("--answer-tokens", click.IntRange(8, 1 << 20), 256, "The mean answer, which sets how often requests arrive.")
+@_option("--away", click.FloatRange(0, 1), 0.0, "Up to this share of the requests is out of the batch at times.")
 @_option("--other-concurrency", LOAD, None, "Jump between --concurrency and this.")
 @_option("--jump-seconds", click.IntRange(1), 50, "The time between jumps.")
 @click.option("--bursty", "in_bursts", is_flag=True, help="Vary the load at random, up to --concurrency.")
@@ -65,6 +66,7 @@ def simulate(
     jitter: float,
     prompt_tokens: int,
     answer_tokens: int,
+    away: float,
     other_concurrency: int | None,
     jump_seconds: int,
     in_bursts: bool,
@@ -81,7 +83,7 @@ def simulate(
     truth = read_profile(truth_path)
     if not truth.lengths[-1]:
         raise InputError(f"{truth_path}: stepMs: has only length 0, so there is nothing to choose")
-    usual = Conditions(concurrency, prompt_tokens, answer_tokens)
+    usual = Conditions(concurrency, prompt_tokens, answer_tokens, away=away)
     loads = concurrency, other_concurrency or concurrency
     scenario = bursty(seconds, usual, seed) if in_bursts else alternating(seconds, usual, loads, jump_seconds)
     shifted = {

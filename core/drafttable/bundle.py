@@ -11,7 +11,7 @@ from drafttable.adaptation import Adaptation
 from drafttable.costs import Costs, banned_lengths
 from drafttable.errors import InputError
 from drafttable.formats import LENGTH_KEY, TABLE_KEY, Settings, decode, digest, encode
-from drafttable.learned import Learned
+from drafttable.learned import Learned, is_bounded
 from drafttable.model import Model, Stored, TableField
 from drafttable.planner import plan, plausible_reach
 from drafttable.profile import Profile
@@ -91,7 +91,7 @@ class Bundle:
         if not profile:
             if adaptation:
                 live = _carried_over(live, setup_id, table, None)
-                return cls(live.table, Settings(dict(speculative), table, port=port), sidecar, None, live)
+                return cls(live.table or table, Settings(dict(speculative), table, port=port), sidecar, None, live)
             if not table:
                 raise InputError("a profile or a table is needed, unless the table may adapt")
             return cls(table, Settings(dict(speculative), table, reach={}, port=port), SidecarSettings())
@@ -127,7 +127,7 @@ class Bundle:
         if not (plugin.table or sidecar.adaptation):
             raise InputError(f"{PLUGIN_FILE}: holds no table")
         profile, live = optional(Profile, PROFILE_FILE), optional(Live, LIVE_FILE)
-        return cls(live.table if live and not profile else plugin.table, plugin, sidecar, profile, live)
+        return cls((live.table if live and not profile else None) or plugin.table, plugin, sidecar, profile, live)
 
     @property
     def id(self) -> str:
@@ -170,4 +170,6 @@ def _carried_over(live: Live | None, setup_id: str, table: Table | None, profile
         if profile:
             live = live.replace(profile_id=profile.id, acceptance=profile.acceptance)
     # A new starting table is meant to be used. Costs and transitions hold whatever the table.
-    return live if live.start_table == table else live.replace(table=table, start_table=table)
+    if live.start_table == table:
+        return live
+    return live.replace(table=table if table and is_bounded(table) else None, start_table=table)

@@ -37,6 +37,8 @@ OUTLIER_ERRORS = 2.5
 SHIFT_ALARM = 4.5
 SLOW_SHIFT = 0.12
 LEAST_WANDER, MOST_WANDER = 0.001, 0.15
+MOST_TIMINGS = 200
+"""In one update, whose work grows with the cube of their number."""
 STEPS_TO_SHARE = 12
 TIMED_HALF_LIFE_STEPS = 10_000
 """Counted in steps at the same batch size."""
@@ -98,7 +100,7 @@ class CostModel:
         return Belief(mean + misses @ gain, covariance, STEPS_TO_SHARE * weights[:, :LEVEL].sum(axis=0))
 
     def update(self, belief: Belief, timings: Sequence[Timing]) -> Belief:
-        if not (timings := self._in_range(timings)):
+        if not (timings := self._in_range(timings)[-MOST_TIMINGS:]):
             return belief
         steps, step_ms, prefill, guesses = np.array(
             [(each.steps, each.median_ms, each.prefill_tokens, each.batch_size * each.length) for each in timings]

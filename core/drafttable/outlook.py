@@ -39,8 +39,9 @@ class Traffic:
     prefill_tokens: float = 0
 
     def plus(self, timings: Sequence[Timing]) -> Traffic:
-        timings = [t for t in timings if 1 <= t.batch_size <= len(self.visits) and t.steps > 0 and t.tokens >= 0]
-        mixed = [each for each in timings if 0 < each.prefill_tokens < math.inf]
+        timings = [t for t in timings if 1 <= t.batch_size <= len(self.visits) and 0 < t.steps < 1e6]
+        timings = [each for each in timings if 0 <= each.tokens < 1e12]
+        mixed = [each for each in timings if 0 < each.prefill_tokens < 1e8]
         steps = sum(each.steps for each in timings)
         visits = self.visits * 0.5 ** (steps / LOAD_HALF_LIFE_STEPS)
         for each in timings:

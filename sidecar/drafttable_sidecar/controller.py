@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from drafttable.bundle import Bundle
-from drafttable.formats import TRIAL_STEPS, Address, Boot, Control, Counts, Engine, Report
+from drafttable.formats import TRIAL_STEPS, Address, Boot, Control, Counts, Engine, Problem, Report
 from drafttable.graphs import within_reach
 from drafttable.learned import Learned, is_bounded
 from drafttable.policy import Policy, State
+from drafttable.profile import MAX_BATCH_SIZE, MAX_LENGTH
 from drafttable.replica import ReplicaReport, ReplicaState
 from drafttable.rundir import RunDir
 from drafttable.table import Table
@@ -60,8 +61,8 @@ class Controller:
         bundle, boot, written = self._config.current(), self._run_dir.read_boot(), self._run_dir.read_reports()
         reports = [each for each in written if now - each.written_at < STALE_S]
         problem = (boot and boot.problem) or next((each.problem for each in reports if each.problem), None)
-        if problem:
-            self._say("Inactive", problem.message, reason=problem.reason, boot_id=boot and boot.boot_id)
+        if problem := problem or _beyond_limits((reports or written)[:1]):
+            self._say("Inactive", problem.message, reason=problem.reason[:64], boot_id=boot and boot.boot_id[:64])
         elif not boot:
             self._say("Starting", "vLLM has not loaded the plugin")
         elif not written:
@@ -100,12 +101,12 @@ class Controller:
         table = reports[0].table if reports else None
         fields = {
             "bundle_id": bundle.id,
-            "boot_id": boot.boot_id,
+            "boot_id": boot.boot_id[:64],
             "profile_id": bundle.profile and bundle.profile.id,
             "vllm_version": engine.vllm_version[:64],
             "upgrade": upgrade_advice(engine, start),
             "table": table if table and is_bounded(table) else None,
-            "batch_size": max((report.batch_size for report in reports), default=0),
+            "batch_size": min(max([0, *(report.batch_size for report in reports)]), engine.max_batch_size),
         }
         self._say(state, message, **((self._findings(adapting) if adapting else {}) | fields))
 
@@ -164,6 +165,19 @@ def _log(before: State, after: State) -> None:
         logger.warning("%s", after.fault or "acceptance has recovered")
     for each in after.safety.unsafe[len(before.safety.unsafe) :]:
         logger.warning("switching between lengths %d and %d is unsafe: %s", *each.lengths, each.outcome)
+
+
+def _beyond_limits(reports: list[Report]) -> Problem | None:
+    """The policy's memory grows with both sizes, and a sidecar that runs out of it makes its pod unready."""
+    for engine in (each.engine for each in reports):
+        longest = max(engine.max_length, engine.boot_table.max_length if engine.boot_table else 0)
+        if not (1 <= engine.max_batch_size <= MAX_BATCH_SIZE and 0 <= engine.max_length <= longest <= MAX_LENGTH):
+            return Problem(
+                "UnsupportedEngine",
+                f"the table stays as it is: max_num_seqs must be 1 to {MAX_BATCH_SIZE} "
+                f"and num_speculative_tokens at most {MAX_LENGTH}",
+            )
+    return None
 
 
 def _fitted(table: Table, engine: Engine) -> Table:

@@ -56,7 +56,8 @@ class Observer:
         from_plugin, from_metrics = _news(counted, self._counted), _news(scraped, self._scraped)
         self._counted, self._scraped = counted, scraped
         self.source = "metrics" if scraped else "plugin"
-        if from_plugin and from_metrics:
+        # Counters that stand still while the engine verifies are not this engine's.
+        if from_plugin and from_metrics and any(from_metrics.verified):
             return dataclasses.replace(from_plugin, accepted=from_metrics.accepted, verified=from_metrics.verified)
         return from_plugin or Counts()
 

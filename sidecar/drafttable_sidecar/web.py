@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import socket
 import threading
 from collections.abc import Callable
@@ -12,6 +13,11 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Proce
 
 from drafttable.replica import STATUS_PATH, ReplicaReport
 from drafttable_sidecar.metrics import ReplicaCollector
+
+MOST_THREADS = 64
+"""Connections past this are closed at once, so that no client can run the sidecar out of memory."""
+
+logger = logging.getLogger(__name__)
 
 
 def serve(host: str, port: int, latest: Callable[[], ReplicaReport]) -> ThreadingHTTPServer:
@@ -43,6 +49,12 @@ def serve(host: str, port: int, latest: Callable[[], ReplicaReport]) -> Threadin
 
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if not host and socket.has_dualstack_ipv6() else socket.AF_INET
+
+        def verify_request(self, request: Any, client_address: Any) -> bool:
+            return threading.active_count() < MOST_THREADS
+
+        def handle_error(self, request: Any, client_address: Any) -> None:
+            logger.debug("a request for status or metrics failed", exc_info=True)
 
         def server_bind(self) -> None:
             # The base class would look its own name up in DNS, which can hang in a pod.

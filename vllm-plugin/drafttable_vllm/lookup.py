@@ -57,6 +57,8 @@ class Lookup:
         self._probe = [length for length in self._pair + self._pair[:1] for _ in range(PROBE_STEPS)]
         if previous and previous._pair == self._pair:
             self._probe = previous._probe
+        # A probe once begun is finished whatever comes: leaving it halfway would be an untried transition.
+        self._begun: list[int] = previous._begun if previous else []
 
     def _near(self, size: int, reach: dict[int, int]) -> frozenset[int]:
         # At a batch of 3, a margin of 4 would hold the wrong length for ever.
@@ -72,9 +74,11 @@ class Lookup:
         calls = next(self._calls)
         if self._cycle:
             return self._cycle[calls % len(self._cycle)]
-        # A probe once begun is finished even without a graph: leaving it halfway would be an untried transition.
-        if self._probe and size and (size <= self._probe_reach or len(self._probe) < 3 * PROBE_STEPS):
-            return self._probe.pop()
+        if self._probe and not self._begun and 0 < size <= self._probe_reach:
+            self._begun += self._probe
+            self._probe.clear()
+        if self._begun and size:
+            return self._begun.pop()
         length = self._lengths[size]
         self._since_trial += 1
         if self._trial and self._trial[size] != length:

@@ -34,6 +34,9 @@ class Chance:
         """By second."""
         self.answer_lengths: list[float] = random.exponential(size=STEPS).tolist()
         """As shares of the mean."""
+        away = np.convolve(random.standard_normal(STEPS), np.ones(10) / np.sqrt(10), "same")
+        self.away: list[float] = np.clip(0.5 + away / 4, 0, 1).tolist()
+        """By tenth of a second, as shares of the most requests that can be away."""
         self._hits: dict[tuple[float, ...], tuple[NDArray[np.int32], NDArray[np.int32]]] = {}
 
     def hits(self, acceptance: Sequence[float]) -> tuple[NDArray[np.int32], NDArray[np.int32]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from drafttable.formats import Control, Counts, Engine, Timing
@@ -75,7 +77,18 @@ class SimulatedEngine:
         self._timings += self._timer.close_period()
 
     def run(self, conditions: Conditions, until_ms: float) -> int:
-        """Take steps until that time, and return the tokens made. This is the hot loop, so it keeps to locals."""
+        """Take steps until that time, and return the tokens made."""
+        if not conditions.away:
+            return self._run(conditions, until_ms)
+        made = 0
+        while self.now_ms < until_ms:
+            tenth = int(self.now_ms // 100)
+            size = round(conditions.concurrency * (1 - conditions.away * self._chance.away[tenth % STEPS]))
+            made += self._run(replace(conditions, concurrency=max(size, 1)), min(100 * (tenth + 1), until_ms))
+        return made
+
+    def _run(self, conditions: Conditions, until_ms: float) -> int:
+        """This is the hot loop, so it keeps to locals."""
         chance, lookup, record = self._chance, self._lookup.__getitem__, self._timer.record
         size, prompt, answer = conditions.concurrency, conditions.prompt_tokens, conditions.answer_tokens
         rates = [min(rate * conditions.acceptance_factor, 1) for rate in self._truth.acceptance]

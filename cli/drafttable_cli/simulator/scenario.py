@@ -18,6 +18,8 @@ class Conditions:
     context_tokens: int = 0
     """Each request's context beyond what the profile was measured with."""
     slowdown: float = 1
+    away: float = 0
+    """Up to this share of the requests is between client and server, so the batch size keeps moving."""
 
 
 Scenario = Sequence[Conditions]

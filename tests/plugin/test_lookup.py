@@ -1,0 +1,99 @@
+from itertools import groupby
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from drafttable.formats import TRIAL_STEPS, Control
+from drafttable.table import Table
+from drafttable_vllm.lookup import Lookup
+from tests.support import engine
+
+TABLE = Table.parse([[1, 64, 3], [65, 128, 1], [129, 256, 0]])
+ENGINE = engine(boot_table=TABLE)
+WITH_GRAPHS = engine(boot_table=Table.parse([[1, 63, 3], [64, 64, 2], [65, 128, 1], [129, 256, 0]]), has_graphs=True)
+TWO = Table.constant(2, 256)
+
+tables = st.lists(st.integers(0, 9), min_size=1, max_size=8).map(
+    lambda lengths: Table.parse([[40 * i + 1, 40 * i + 40, length] for i, length in enumerate(lengths)])
+)
+
+
+def runs(lengths):
+    return [(length, len(list(same))) for length, same in groupby(lengths)]
+
+
+def test_it_answers_as_the_table_does_and_past_its_end():
+    lookup = Lookup(Control(TABLE), ENGINE)
+    assert [lookup[size] for size in (1, 64, 65, 128, 129, 256, 9999)] == [3, 3, 1, 1, 0, 0, 0]
+
+
+def test_a_batch_that_wavers_at_an_edge_keeps_its_length():
+    lookup = Lookup(Control(TABLE, hysteresis=4), ENGINE)
+    assert [lookup[size] for size in (60, 65, 64, 68, 69, 64, 61, 65, 60)] == [3, 3, 3, 3, 1, 1, 1, 1, 3]
+
+
+def test_hysteresis_does_not_swallow_small_ranges():
+    lookup = Lookup(Control(Table.parse([[1, 1, 3], [2, 8, 1]]), hysteresis=4), ENGINE)
+    assert [lookup[size] for size in (1, 2, 1)] == [3, 1, 3]
+
+
+def test_a_new_trial_does_not_let_go_of_a_length_held_at_an_edge():
+    first = Lookup(Control(TABLE, hysteresis=4), ENGINE)
+    assert (first[60], first[66]) == (3, 3)
+    assert Lookup(Control(TABLE, hysteresis=4, serial=1), ENGINE, first)[66] == 3
+
+
+def test_one_step_in_so_many_explores():
+    lookup = Lookup(Control(TABLE, explore=TWO, explore_every=10), ENGINE)
+    assert runs(lookup[200] for _ in range(20)) == [(0, 9), (2, 1)] * 2
+
+
+def test_a_trial_is_a_few_steps_in_a_row():
+    lookup = Lookup(Control(TABLE, trial=TWO, trial_every=30), ENGINE)
+    assert runs(lookup[8] for _ in range(60)) == [(2, TRIAL_STEPS), (3, 30 - TRIAL_STEPS)] * 2
+
+
+def test_frequent_new_controls_do_not_raise_the_share_of_trials():
+    lookup, lengths = None, []
+    for serial in range(30):
+        lookup = Lookup(Control(TABLE, trial=TWO, trial_every=100, serial=serial), ENGINE, lookup)
+        lengths += [lookup[8] for _ in range(10)]
+    assert lengths.count(2) == 3 * TRIAL_STEPS
+
+
+def test_a_probe_goes_there_and_back_once():
+    control = Control(TABLE, probe=[3, 2])
+    lookup = Lookup(control, ENGINE)
+    assert [length for length, _ in runs(lookup[8] for _ in range(50))] == [3, 2, 3]
+    again = Lookup(control, ENGINE, lookup)
+    assert {again[8] for _ in range(50)} == {3}
+
+
+def test_a_probe_waits_for_a_batch_size_at_which_both_lengths_have_graphs():
+    lookup = Lookup(Control(TABLE, probe=[1, 2]), WITH_GRAPHS)
+    assert {lookup[100] for _ in range(20)} == {1}
+    assert 2 in {lookup[8] for _ in range(20)}
+
+
+def test_a_probe_that_is_called_off_halfway_still_returns_the_way_it_came():
+    lookup = Lookup(Control(TABLE, probe=[1, 2]), ENGINE)
+    lengths = [lookup[8] for _ in range(4)]
+    lookup = Lookup(Control(TABLE), ENGINE, lookup)
+    lengths += [lookup[8] for _ in range(20)]
+    assert [length for length, _ in runs(lengths)] == [1, 2, 1, 3]
+
+
+def test_a_cycle_ignores_the_table():
+    lookup = Lookup(Control(TABLE, cycle=[0, 0, 2]), ENGINE)
+    assert [lookup[8] for _ in range(6)] == [0, 0, 2] * 2
+
+
+def test_a_banned_length_is_never_answered():
+    lookup = Lookup(Control(TWO, probe=[3, 2], trial=TWO, trial_every=7), engine(boot_table=TABLE, banned=[2]))
+    assert {lookup[8] for _ in range(30)} == {1}
+
+
+@given(tables, tables, tables, st.integers(0, 64), st.lists(st.integers(1, 256), min_size=20, max_size=40))
+def test_every_answer_has_a_graph_whatever_the_control_asks(table, explore, trial, hysteresis, sizes):
+    lookup = Lookup(Control(table, hysteresis, explore, 3, trial=trial, trial_every=12), WITH_GRAPHS)
+    assert all(size <= WITH_GRAPHS.reach[lookup[size]] for size in sizes)
