@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from drafttable.errors import InputError
-from drafttable.profile import MAX_BATCH_SIZE
+from drafttable.profile import MAX_BATCH_SIZE, Profile
 from drafttable_cli.adaptation import F, adaptation_options, parse_adaptation
 from drafttable_cli.inputs import FILE, json_option, parse_table, read_profile
 from drafttable_cli.rivals import NAMES
@@ -21,6 +21,7 @@ from drafttable_cli.simulator.scenario import Conditions, alternating, bursty
 
 LOAD = click.IntRange(1, MAX_BATCH_SIZE)
 TOKENS = click.IntRange(0, 1 << 20)
+SHORTEST_STEP_MS, LONGEST_STEP_MS = 0.1, 600_000
 
 
 def _finite(context: click.Context, parameter: click.Parameter, value: float) -> float:
@@ -32,6 +33,18 @@ def _finite(context: click.Context, parameter: click.Parameter, value: float) ->
 def _option(name: str, kind: Any, default: float | None, meaning: str) -> Callable[[F], F]:
     check = _finite if isinstance(kind, click.FloatRange) else None
     return click.option(name, type=kind, default=default, show_default=True, help=meaning, callback=check)
+
+
+def _read_truth(path: Path) -> Profile:
+    truth = read_profile(path)
+    if not truth.lengths[-1]:
+        raise InputError(f"{path}: stepMs: has only length 0, so there is nothing to choose")
+    for length, row in truth.step_ms.items():
+        if min(row) < SHORTEST_STEP_MS:
+            raise InputError(f"{path}: stepMs.{length}: {min(row):g} is too short to simulate; is it in milliseconds?")
+        if max(row) > LONGEST_STEP_MS:
+            raise InputError(f"{path}: stepMs.{length}: {max(row):g} is too long to simulate; is it in milliseconds?")
+    return truth
 
 
 @click.command()
@@ -80,9 +93,10 @@ def simulate(
     """Run a policy on a simulated engine that behaves as the profile TRUTH says."""
     if in_bursts and other_concurrency:
         raise InputError("give --bursty or --other-concurrency, not both")
-    truth = read_profile(truth_path)
-    if not truth.lengths[-1]:
-        raise InputError(f"{truth_path}: stepMs: has only length 0, so there is nothing to choose")
+    truth = _read_truth(truth_path)
+    start = None if table is None else parse_table(table)
+    if start and start.max_length > truth.lengths[-1]:
+        click.echo(f"drafttable: --table: lengths above {truth.lengths[-1]} are cut to that, as in vLLM", err=True)
     usual = Conditions(concurrency, prompt_tokens, answer_tokens, away=away)
     loads = concurrency, other_concurrency or concurrency
     scenario = bursty(seconds, usual, seed) if in_bursts else alternating(seconds, usual, loads, jump_seconds)
@@ -94,7 +108,7 @@ def simulate(
 
     simulation = Simulation(truth, scenario, seed, jitter)
     profile = read_profile(profile_path) if profile_path else None
-    run = simulation.run(policy, profile, None if table is None else parse_table(table), parse_adaptation(adaptation))
+    run = simulation.run(policy, profile, start, parse_adaptation(adaptation))
     fixed = simulation.fixed()
     rates = {length: each.tokens_per_second() for length, each in fixed.items()}
     best, rate, hindsight = max(rates, key=rates.__getitem__), run.tokens_per_second(), simulation.hindsight(fixed)

@@ -39,8 +39,10 @@ SLOW_SHIFT = 0.12
 LEAST_WANDER, MOST_WANDER = 0.001, 0.15
 MOST_TIMINGS = 200
 """In one update, whose work grows with the cube of their number."""
+UNREST_HALF_LIFE_STEPS = 12
 STEPS_TO_SHARE = 12
-TIMED_HALF_LIFE_STEPS = 10_000
+UNTIMED_STEPS, MOST_TIMED_STEPS = 3, 32
+TIMED_HALF_LIFE_STEPS = 2500
 """Counted in steps at the same batch size."""
 
 
@@ -56,6 +58,8 @@ class Belief:
     jitter_steps: float = 2
     wander: float = LEAST_WANDER
     """How far the host's speed moves in one step."""
+    unrest: float = 0
+    """Added to that after a shift, which may be only a slow spell that will soon end."""
     surprise: float = 0
     """Of the last period, in standard errors."""
     alarm: float = 0
@@ -121,8 +125,14 @@ class CostModel:
 
         belief = _with_wander(belief, float(steps @ np.clip(errors, -2, 2) / steps.sum()))
         belief, shift = _watch(belief, steps, miss, errors, is_first=is_first and self.is_profiled)
-        if shift:
+        # Only steps whose time was known can show that the engine has changed. Others show a wrong prior.
+        was_known = weights[np.argmax(steps * np.abs(errors)), :LEVEL] @ belief.steps >= UNTIMED_STEPS
+        if shift and (is_first or was_known):
             covariance = self._widened(covariance, shift)
+            belief = replace(belief, steps=belief.steps / 16, unrest=shift / 4, shifts=belief.shifts + 1)
+        elif shift:
+            surprising = weights[np.abs(errors) > OUTLIER_ERRORS, :LEVEL].any(axis=0)
+            covariance = self._doubted(covariance, shift, np.flatnonzero((belief.steps >= 1) & ~surprising))
         else:
             noise += (unknown + noise) * np.maximum(np.abs(errors) / OUTLIER_ERRORS - 1, 0)
 
@@ -138,11 +148,13 @@ class CostModel:
         moved = (steps * (unknown < 0.03**2)) @ (slopes @ (mean - belief.mean)) / steps.sum()
         at_knots = (steps @ weights[:, :LEVEL]).reshape(len(self._knots), -1).sum(axis=1)
         kept = np.repeat(0.5 ** (at_knots / TIMED_HALF_LIFE_STEPS), len(self.lengths))
+        timed = (steps * (np.abs(errors) < OUTLIER_ERRORS)) @ weights[:, :LEVEL]
         return replace(
             belief,
             mean=mean,
             covariance=(covariance + covariance.T) / 2,
-            steps=kept * belief.steps + (steps * (np.abs(errors) < OUTLIER_ERRORS)) @ weights[:, :LEVEL],
+            steps=np.minimum(kept * belief.steps + timed, MOST_TIMED_STEPS),
+            unrest=belief.unrest * 0.5 ** (0 if shift else float(steps.sum()) / UNREST_HALF_LIFE_STEPS),
             drift=0 if shift else belief.drift + float(moved),
         )
 
@@ -157,6 +169,14 @@ class CostModel:
 
     def timed_steps(self, belief: Belief) -> Grid:
         return self._spread(belief.steps)
+
+    def untimed(self, belief: Belief, cells: NDArray[np.bool_]) -> Belief:
+        """With `cells`, a grid like `step_ms`'s, due to be timed again."""
+        rows, columns = cells.nonzero()
+        steps = belief.steps.reshape(len(self._knots), -1).copy()
+        for knots in (self._below[columns], self._below[columns] + 1):
+            steps[knots, rows] = np.minimum(steps[knots, rows], UNTIMED_STEPS - 0.5)
+        return replace(belief, steps=steps.ravel())
 
     def doubt(self, belief: Belief, rows: Rows) -> Grid:
         """The standard error of each length's step time, relative to that of the length in `rows`."""
@@ -175,7 +195,7 @@ class CostModel:
     def cells(self, belief: Belief) -> list[Cell]:
         """The step times that rest on measurement."""
         step_ms, found = self.step_ms(belief)[0], []
-        for index in np.flatnonzero(belief.steps >= STEPS_TO_SHARE / 2)[:MAX_CELLS].tolist():
+        for index in np.flatnonzero(belief.steps >= 1)[:MAX_CELLS].tolist():
             knot, row = divmod(index, len(self.lengths))
             size = min(self._knots[knot], step_ms.shape[1])
             found.append((size, self.lengths[row], float(f"{min(max(step_ms[row, size - 1], 1e-3), 1e7):.4g}")))
@@ -206,14 +226,20 @@ class CostModel:
 
     def _aged(self, belief: Belief, steps: float) -> Grid:
         covariance = self._loosened(belief.covariance, steps / FORGETTING_STEPS)
-        covariance[SPEED, SPEED] += steps * belief.wander**2
+        covariance[SPEED, SPEED] += steps * belief.wander**2 + min(steps, UNREST_HALF_LIFE_STEPS) * belief.unrest**2
         return covariance
 
     def _widened(self, covariance: Grid, shift: float) -> Grid:
         """Whatever moved one step time by that much has moved the others too, and not by as much."""
         covariance = self._loosened(covariance, min(1.5 * shift, 1) ** 2)
-        covariance[LEVEL, LEVEL] += (2 * shift) ** 2
+        covariance[LEVEL, LEVEL] += (5 * shift) ** 2
         return covariance
+
+    def _doubted(self, covariance: Grid, miss: float, timed: Rows) -> Grid:
+        """A prior that missed by that much may be as wrong about any cell, but for those `timed`."""
+        added = self._loosened(covariance, min(1.5 * miss, 1) ** 2) - covariance
+        held = np.linalg.solve(added[np.ix_(timed, timed)] + 1e-6 * np.eye(len(timed)), added[timed])
+        return np.asarray(covariance + added - added[:, timed] @ held)
 
     def _loosened(self, covariance: Grid, share: float) -> Grid:
         """With `share` of the widest covariance added, but no cell much past that."""
@@ -236,17 +262,17 @@ def _watch(belief: Belief, steps: Vector, miss: Vector, errors: Vector, *, is_fi
     share = steps / steps.sum()
     total = belief.alarm + float(share @ np.clip(errors, -4, 4))
     alarm = math.copysign(max(abs(total) - 1.5, 0), total)
-    # Noise makes steps slow, never fast, so one group of fast steps is enough.
-    too_fast = (steps >= 3) & (errors < -4) & (miss < -SLOW_SHIFT)
+    # Noise makes steps slow, never fast, so a few fast steps are enough.
+    too_fast = (errors < -4) & (miss < -SLOW_SHIFT)
     if abs(alarm) > SHIFT_ALARM or abs(belief.drift) > SLOW_SHIFT + belief.jitter:
         shift = abs(float(share @ miss) + belief.drift)
-    elif too_fast.any():
+    elif steps[too_fast].sum() >= 3:
         shift = -float(miss[too_fast].min())
     elif is_first and abs(miss[steps.argmax()]) > SLOW_SHIFT:
         shift = abs(float(miss[steps.argmax()]))  # A profile that is wrong here is wrong elsewhere too.
     else:
         return replace(belief, alarm=alarm), 0
-    return replace(belief, steps=belief.steps / 4, alarm=0, shifts=belief.shifts + 1), shift
+    return replace(belief, alarm=0), shift
 
 
 def _with_jitter(belief: Belief, timings: Sequence[Timing]) -> Belief:

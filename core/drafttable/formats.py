@@ -85,6 +85,9 @@ class Control:
     """Two lengths: go from the first to the second and back, once."""
     expires_at: float = 0
     """When the trial and the probe end, in Unix time. A living sidecar keeps putting it off."""
+    trial_rarity: Table | None = None
+    """By batch size, in place of a length: what `trial_every` is multiplied by there."""
+    explore_rarity: Table | None = None
 
     @property
     def id(self) -> str:

@@ -14,7 +14,7 @@ from drafttable.costs import Grid, tokens_per_step
 from drafttable.estimator import Estimate
 from drafttable.formats import Timing
 from drafttable.planner import TOLERANCE
-from drafttable.table import Table
+from drafttable.table import Range, Table
 
 Mask = NDArray[np.bool_]
 
@@ -146,7 +146,8 @@ class Outlook:
     @property
     def busy(self) -> Mask:
         """The batch sizes that the replica has been running at."""
-        return self.shares > BUSY_SHARE
+        # A moving load is spread over more batch sizes the larger it is.
+        return np.asarray(self.shares * np.maximum(np.arange(1, len(self.rows) + 1) / 16, 1) > BUSY_SHARE)
 
     def speedup(self, row: int, column: int) -> float:
         return float(self.goodput[row, column] / self.goodput[self.rows[column], column] - 1)
@@ -155,6 +156,10 @@ class Outlook:
         return np.asarray(np.array(self.lengths)[:, None] == table.lengths(len(self.rows)))
 
     def table_of(self, rows: Rows) -> Table:
-        ends = [*(np.flatnonzero(np.diff(rows)) + 1).tolist(), len(rows)]
-        starts = [0, *ends[:-1]]
-        return Table.parse([[a + 1, b, self.lengths[rows[a]]] for a, b in zip(starts, ends, strict=True)])
+        return table_from(np.array(self.lengths)[rows])
+
+
+def table_from(values: Rows) -> Table:
+    """As `Table.from_lengths`, without a Python loop over the batch sizes."""
+    ends = [*(np.flatnonzero(np.diff(values)) + 1).tolist(), len(values)]
+    return Table(tuple(Range(a + 1, b, int(values[a])) for a, b in zip([0, *ends], ends, strict=False)))

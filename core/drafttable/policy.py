@@ -169,19 +169,22 @@ class Policy:
         if state.steps >= self.adaptation.window_steps:
             state = _reviewed(state)
 
-        explore, explore_every = trials.choose_exploration(outlook, usable, self.adaptation)
-        trial, trial_every, probe = None, 0, self._probe(state, seen, outlook, open_lengths)
+        explore = trials.choose_exploration(outlook, usable, self.adaptation)
+        trial, probe = trials.Detour(), self._probe(state, seen, outlook, open_lengths)
         if self.adaptation.trial_share and not seen.idle:
-            trial, trial_every = trials.choose_trial(outlook, usable & ~outlook.too_slow, self.adaptation.trial_share)
+            left = None if state.fault else state.previous
+            trial = trials.choose_trial(outlook, usable & ~outlook.too_slow, self.adaptation.trial_share, left)
         control = Control(
             state.table,
             self.adaptation.hysteresis,
-            explore,
-            explore_every,
-            trial=trial,
-            trial_every=trial_every,
+            explore=explore.table,
+            explore_every=explore.every,
+            explore_rarity=explore.rarity,
+            trial=trial.table,
+            trial_every=trial.every,
+            trial_rarity=trial.rarity,
             probe=probe,
-            expires_at=(now // LEASE_S + 2) * LEASE_S if trial or probe else 0,
+            expires_at=(now // LEASE_S + 2) * LEASE_S if trial.table or probe else 0,
         )
         return replace(state, control=control)
 
@@ -215,8 +218,11 @@ class Policy:
             if table == state.table or not is_bounded(table):
                 return state
             reason = cause + corrections.explain(outlook, table, state.estimate.rates())
+            # What is left is timed again, in case it only looked bad for a slow spell of the host.
+            left = outlook.picked_by(state.table) & ~outlook.picked_by(table) & outlook.busy
             return replace(
                 _with_table(state, table),
+                belief=self.model.untimed(state.belief, left),
                 previous=previous,
                 steps_unchanged=0,
                 corrections=state.corrections + 1,

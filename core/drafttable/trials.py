@@ -3,65 +3,93 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from drafttable.adaptation import Adaptation
+from drafttable.costmodel import UNTIMED_STEPS, Vector
 from drafttable.costs import Grid
-from drafttable.formats import TRIAL_STEPS
-from drafttable.outlook import Mask, Outlook
+from drafttable.formats import TRIAL_STEPS, Control
+from drafttable.outlook import Mask, Outlook, table_from
 from drafttable.table import Table
 
 OPTIMISM = 2
 """A length is tried while it would win if it were this many standard errors better than it seems."""
 WORTH_A_TRIAL = 0.008
 KNOWN = 0.004
-UNTIMED_STEPS = 3
-UNTIMED_HOPE = 0.02
-"""The lengths next to the table's are timed now and then however bad they seem, in case the prior is far off."""
+UNTIMED_FIRST = 4
+"""One trial settles an untimed length and many a near tie, so the hope of the first counts this many times."""
+LEFT_HOPE, NEXT_HOPE, OTHER_HOPE = 0.1, 0.015, 0.008
+"""The belief may be wrong, so a length with no recent timing has some hope however bad it seems: the one that the
+last change left, those next to the table's, and any other that is not `FAR_BEHIND`."""
+FAR_BEHIND = 0.3
 TRIAL_BUDGET = 0.1
 """While it runs, a trial may be expected to cost this share of the gain that it hopes for."""
 MOST_HOPE = 0.2
 EXPLORATION_BUDGET = 0.0015
+RAREST_EXPLORATION = 8
 NEARBY = 1.25
 
 
-def choose_trial(outlook: Outlook, usable: Mask, most: float) -> tuple[Table | None, int]:
-    """The most promising length in doubt at the batch sizes in use, and the steps from one trial to the next."""
+class Detour(NamedTuple):
+    """Lengths to use now and then instead of the table's."""
+
+    table: Table | None = None
+    every: int = 0
+    rarity: Table | None = None
+
+
+def choose_trial(outlook: Outlook, usable: Mask, most: float, left: Table | None) -> Detour:
+    """The most promising length in doubt at each batch size in use. `left` is the table before the last change."""
     columns = np.arange(len(outlook.rows))
     hope = outlook.gain + OPTIMISM * outlook.doubt
     hope = np.where(((outlook.cost_doubt > KNOWN) | ~outlook.timed) & (hope > WORTH_A_TRIAL), hope, 0)
     rank = usable.cumsum(axis=0)
-    next_door = np.abs(rank - rank[outlook.rows, columns]) == 1
-    hope = usable * np.maximum(hope, UNTIMED_HOPE * (next_door & (outlook.timed_steps < UNTIMED_STEPS)))
+    distance = np.abs(rank - rank[outlook.rows, columns])
+    least = np.where(distance == 1, NEXT_HOPE, OTHER_HOPE * (outlook.gain > -FAR_BEHIND))
+    if left:
+        least[outlook.picked_by(left)] = LEFT_HOPE
+    untimed = outlook.timed_steps < UNTIMED_STEPS
+    hope = (usable & (distance > 0)) * np.maximum(hope, least * untimed)
     in_doubt = hope.any(axis=0)
     if not (busy := np.flatnonzero(outlook.busy & in_doubt)).size:
-        return None, 0
-    nearby = (columns + 1 >= (busy[0] + 1) / NEARBY) & (columns + 1 <= (busy[-1] + 1) * NEARBY)
-    rows = np.where(in_doubt & nearby, hope.argmax(axis=0), outlook.rows)
-    loss = float(outlook.shares @ _step_loss(outlook, TRIAL_STEPS)[rows, columns])
-    budget = TRIAL_BUDGET * float(outlook.shares @ np.minimum(hope[rows, columns], MOST_HOPE))
-    share = min(most, budget / max(loss, 1e-9))
-    return outlook.table_of(rows), math.ceil(TRIAL_STEPS / max(share, 1e-6))
+        return Detour()
+    tried = in_doubt & (columns + 1 >= (busy[0] + 1) / NEARBY) & (columns + 1 <= (busy[-1] + 1) * NEARBY)
+    rows = np.where(tried, (hope * np.where(untimed, UNTIMED_FIRST, 1)).argmax(axis=0), outlook.rows)
+    budget = TRIAL_BUDGET * np.minimum(hope.max(axis=0), MOST_HOPE)
+    rarity = most * _step_loss(outlook, TRIAL_STEPS)[rows, columns] / np.maximum(budget, 1e-6)
+    return Detour(outlook.table_of(rows), math.ceil(TRIAL_STEPS / most), _rounded(rarity, 4096))
 
 
-def choose_exploration(outlook: Outlook, usable: Mask, adaptation: Adaptation) -> tuple[Table, int]:
-    """The length that keeps later positions observed, and the steps from one use of it to the next."""
+def trial_share(control: Control, batch_size: int) -> float:
+    """The share of steps that trials take at this batch size."""
+    if not control.trial or control.trial.length_at(batch_size) == control.table.length_at(batch_size):
+        return 0
+    rarity = control.trial_rarity.length_at(batch_size) if control.trial_rarity else 1
+    return TRIAL_STEPS / control.trial_every / rarity
+
+
+def choose_exploration(outlook: Outlook, usable: Mask, adaptation: Adaptation) -> Detour:
+    """The length that keeps later positions observed."""
     rows, every = np.arange(len(outlook.lengths))[:, None], adaptation.explore_every
-    longer = usable & (rows > outlook.rows)
+    longer, loss = usable & (rows > outlook.rows), _step_loss(outlook, 1)
     wanted = longer & ~outlook.too_slow
     if adaptation.trial_share:
-        loss = _step_loss(outlook, 1)
-        next_longer = wanted & (rows == wanted.argmax(axis=0))
-        wanted = next_longer | (wanted & (loss < EXPLORATION_BUDGET * every))
+        wanted &= (rows == wanted.argmax(axis=0)) | (loss < EXPLORATION_BUDGET * every)
     # Length 0 shows nothing about acceptance, so it is never left without a longer one, whatever the limit.
     blind = np.array(outlook.lengths)[outlook.rows] == 0
     wanted |= longer & (rows == longer.argmax(axis=0)) & blind
     chosen = np.where(wanted, rows, outlook.rows).max(axis=0)
-    if adaptation.trial_share and every:
-        cost = float(outlook.shares @ loss[chosen, np.arange(len(chosen))])
-        every *= min(max(round(cost / EXPLORATION_BUDGET / every), 1), 10)
-    return outlook.table_of(chosen), every
+    if not (adaptation.trial_share and every):
+        return Detour(outlook.table_of(chosen), every)
+    rarity = loss[chosen, np.arange(len(chosen))] / EXPLORATION_BUDGET / every
+    return Detour(outlook.table_of(chosen), every, _rounded(rarity, RAREST_EXPLORATION))
+
+
+def _rounded(rarity: Vector, most: int) -> Table:
+    """To powers of two, so that it takes few ranges and seldom changes."""
+    return table_from(2 ** np.log2(np.clip(rarity, 1, most)).round().astype(np.intp))
 
 
 def _step_loss(outlook: Outlook, in_a_row: int) -> Grid:

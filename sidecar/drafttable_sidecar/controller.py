@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from drafttable.bundle import Bundle
-from drafttable.formats import TRIAL_STEPS, Address, Boot, Control, Counts, Engine, Problem, Report
+from drafttable.formats import Address, Boot, Control, Counts, Engine, Problem, Report
 from drafttable.graphs import within_reach
 from drafttable.learned import Learned, is_bounded
 from drafttable.policy import Policy, State
@@ -17,6 +17,7 @@ from drafttable.profile import MAX_BATCH_SIZE, MAX_LENGTH
 from drafttable.replica import ReplicaReport, ReplicaState
 from drafttable.rundir import RunDir
 from drafttable.table import Table
+from drafttable.trials import trial_share
 from drafttable.upgrade import upgrade_advice
 from drafttable_sidecar.config import Config
 from drafttable_sidecar.memory import Memory
@@ -146,7 +147,7 @@ class Controller:
             "corrections": state.corrections,
             "undos": state.undos,
             "shifts": state.acceptance_shifts + state.belief.shifts,
-            "trial_share": TRIAL_STEPS / state.control.trial_every if state.control.trial else 0,
+            "trial_share": trial_share(state.control, int(state.traffic.visits.argmax()) + 1),
             "changes": list(state.changes),
             "fault": state.fault,
             "mismatch": adapting.policy.mismatch,

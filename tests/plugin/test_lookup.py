@@ -97,3 +97,12 @@ def test_a_banned_length_is_never_answered():
 def test_every_answer_has_a_graph_whatever_the_control_asks(table, explore, trial, hysteresis, sizes):
     lookup = Lookup(Control(table, hysteresis, explore, 3, trial=trial, trial_every=12), WITH_GRAPHS)
     assert all(size <= WITH_GRAPHS.reach[lookup[size]] for size in sizes)
+
+
+def test_trials_and_exploration_are_rarer_where_the_control_says_so():
+    rarity = Table.parse([[1, 8, 1], [9, 256, 4]])
+    trials = Control(TABLE, trial=TWO, trial_every=30, trial_rarity=rarity)
+    exploration = Control(TABLE, explore=TWO, explore_every=5, explore_rarity=rarity)
+    for control in (trials, exploration):
+        lookups = {size: Lookup(control, ENGINE) for size in (8, 9)}
+        assert [[lookup[size] for _ in range(120)].count(2) for size, lookup in lookups.items()] == [24, 6]

@@ -29,12 +29,16 @@ class Lookup:
             lengths = table.lengths(top)
             return [lengths[0], *lengths]
 
+        def periods(every: int, rarity: Table | None) -> list[int]:
+            factors = rarity.lengths(top) if rarity else [1] * top
+            return [every * (factor or 1) for factor in (factors[0], *factors)]
+
         self._top = top
         self._lengths = dense(control.table)
         self._explore = dense(control.explore) if control.explore and control.explore_every > 0 else None
-        self._explore_every = control.explore_every
+        self._explore_every = periods(control.explore_every, control.explore_rarity)
         self._trial = dense(control.trial) if control.trial and control.trial_every > 0 else None
-        self._trial_every = control.trial_every
+        self._trial_every = periods(control.trial_every, control.trial_rarity)
         self._since_trial: int = previous._since_trial if previous else sys.maxsize // 2
         self._cycle = [length for length in control.cycle if length in reach]
         # Shared, so that a cycle which is set again goes on from where it is, and makes no new transition.
@@ -82,11 +86,11 @@ class Lookup:
         length = self._lengths[size]
         self._since_trial += 1
         if self._trial and self._trial[size] != length:
-            if self._since_trial >= self._trial_every:
+            if self._since_trial >= self._trial_every[size]:
                 self._since_trial = 0
             if self._since_trial < TRIAL_STEPS:
                 return self._trial[size]
-        if self._explore and (calls + 1) % self._explore_every == 0:
+        if self._explore and (calls + 1) % self._explore_every[size] == 0:
             return self._explore[size]
         if self._current not in self._keep[size]:
             self._current = length

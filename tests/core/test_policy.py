@@ -1,0 +1,213 @@
+"""The whole policy in a closed loop with the simulator's engine. How well it does is for benchmarks/targets.py."""
+
+from dataclasses import replace
+from itertools import combinations
+
+import pytest
+
+from drafttable.adaptation import Adaptation
+from drafttable.bundle import Bundle
+from drafttable.learned import Learned, pair_of
+from drafttable.policy import LEASE_S, Policy, Seen
+from drafttable.profile import Profile, Transition
+from drafttable.table import Table
+from drafttable_cli.simulator.chance import chance_of
+from drafttable_cli.simulator.engine import SimulatedEngine, describe
+from drafttable_cli.simulator.run import JITTER
+from drafttable_cli.simulator.scenario import Conditions
+
+SIZES = [1, 2, 4, 8, 16, 32, 64]
+
+
+def costing(step_ms, acceptance=(0.7, 0.49, 0.34), sizes=SIZES):
+    cells = {length: [float(step_ms(size, length)) for size in sizes] for length in range(4)}
+    return Profile(batch_sizes=sizes, step_ms=cells, acceptance=list(acceptance))
+
+
+TRUTH = costing(lambda size, length: 20 + size * (length + 1) / 4)
+"""Length 3 is the best by far for a few requests. At 64, length 1 is 11% ahead of length 3."""
+STEEP = costing(lambda size, length: 2 + size * (length + 1) / 4)
+"""At 64, length 0 is the best."""
+
+
+class Replica:
+    def __init__(self, truth=TRUTH, told=TRUTH, table=None, facts=None, learned=None, jitter=JITTER, **settings):
+        described = replace(describe(truth, 1), **facts or {})
+        profile = told and told.replace(engine=described)
+        bundle = Bundle.build(profile=profile, table=table, speculative={}, adaptation=Adaptation(**settings))
+        self.policy = Policy.of(bundle, described)
+        self.state, self.now, self.timings = self.policy.start(learned), 0, []
+        self.engine = SimulatedEngine(truth, described, chance_of(0, jitter), self.state.control)
+
+    def run(self, seconds, load, **conditions):
+        """Returns the table's length at that load."""
+        for _ in range(seconds):
+            self.now += 1
+            self.engine.run(Conditions(load, **conditions), 1000 * self.now)
+            self.engine.close_period()
+            self.seen = self.engine.seen()
+            self.timings += self.seen.timings
+            self.state = self.policy.advance(self.state, self.seen, self.now)
+            self.engine.apply(self.state.control)
+        return self.state.table.length_at(load)
+
+    def timed_lengths(self):
+        return {each.length for each in self.timings}
+
+
+def test_a_right_table_is_left_alone_and_trials_die_down():
+    replica = Replica()
+    replica.run(30, 4)
+    replica.timings.clear()
+    assert (replica.run(20, 4), replica.state.corrections) == (3, 0)
+    assert sum(each.steps for each in replica.timings if each.length != 3) <= 10
+
+
+def test_a_table_of_all_0_is_repaired_and_the_change_says_why():
+    replica = Replica(table=Table.constant(0, 64))
+    assert replica.run(5, 4) == 3
+    reason = replica.state.changes[0].reason
+    assert reason.startswith("acceptance is 0.7")
+    assert all(part in reason for part in ("batch size 4", "ms at length 0", "expected gain +1"))
+
+
+def test_length_0_is_left_when_acceptance_returns():
+    replica = Replica(facts={"method": "ngram"})
+    assert replica.run(10, 32, acceptance_factor=0.05) == 0
+    assert replica.state.fault is None
+    assert replica.run(30, 32) >= 2
+
+
+@pytest.mark.parametrize("told", [None, TRUTH], ids=["no profile", "another engine's"])
+def test_real_costs_are_learned(told):
+    assert Replica(STEEP, told).run(25, 64) == 0
+
+
+def test_the_best_length_is_found_even_behind_a_bad_one():
+    bumpy = costing(lambda _, length: (18, 20, 40, 21)[length])
+    assert Replica(bumpy, None, Table.constant(1, 64)).run(30, 8) == 3
+
+
+def test_growing_contexts_make_longer_drafts_pay():
+    replica = Replica(STEEP, STEEP)
+    assert replica.run(5, 64) == 0
+    assert replica.run(40, 64, context_tokens=30_000) >= 1
+
+
+def test_a_slow_spell_of_the_host_leaves_no_lasting_mark():
+    replica = Replica()
+    replica.run(15, 64)
+    replica.run(2, 64, slowdown=3)
+    assert replica.run(30, 64) in (1, 2)
+
+
+def test_heavy_prefill_is_not_credited_to_long_drafts():
+    """Charged per step, prefill would dwarf the difference in step time and the longest draft would win."""
+    assert Replica(STEEP, None, Table.constant(1, 64)).run(120, 64, prompt_tokens=600) == 0
+
+
+def test_a_tie_does_not_make_the_table_flap():
+    tied = costing(lambda _, length: 10 * (1 + sum(TRUTH.acceptance[:length])) + 5 * (length in (0, 3)))
+    replica = Replica(tied, tied)
+    replica.run(100, 16, away=0.3)
+    assert replica.state.corrections <= 1
+
+
+def test_a_change_that_made_things_worse_is_undone_and_not_made_again():
+    cliff = costing(lambda size, length: 20 + size / 4 + 40 * (length > 1))
+    replica = Replica(cliff, TRUTH, Table.constant(1, 64), trial_share=0, window_steps=100)
+    assert replica.run(40, 4) == 1
+    made, undone, *_ = replica.state.changes
+    assert (made.table.length_at(4), undone.table.length_at(4)) == (3, 1)
+    assert undone.reason.startswith("undid the last change")
+    assert undone.at - made.at <= 3
+    assert replica.state.undos <= 2
+
+
+def test_with_trials_off_the_table_still_follows_acceptance():
+    replica = Replica(trial_share=0, window_steps=100)
+    replica.run(5, 16)
+    assert replica.timed_lengths() == {3}
+    assert replica.run(10, 16, acceptance_factor=0.3) <= 1
+
+
+@pytest.mark.parametrize("start", [0, 3], ids=["from below", "from above"])
+def test_the_latency_limit_holds(start):
+    """At 16 requests length 3 is the fastest, but its steps take 36 ms against length 2's 32."""
+    replica = Replica(table=Table.constant(start, 64), max_inter_token_ms=34)
+    assert replica.run(20, 16) == 2
+    assert start or 3 not in replica.timed_lengths()
+
+
+def test_a_collapse_is_a_fault_and_backs_off():
+    replica = Replica()
+    replica.run(3, 4)
+    assert replica.run(10, 4, acceptance_factor=0) == 0
+    assert "fell from 0.7" in replica.state.fault
+
+
+def test_only_lengths_with_graphs_are_used():
+    boot_table = Table.parse([[1, 7, 3], [8, 8, 2], [9, 63, 1], [64, 64, 0]])
+    replica = Replica(facts={"has_graphs": True, "boot_table": boot_table}, table=Table.constant(0, 64))
+    assert replica.run(15, 16) == 1
+    control = replica.state.control
+    assert all(table.lengths(64)[8:].count(3) == 0 for table in (control.table, control.explore))
+
+
+def test_a_mamba_model_never_learns_length_0():
+    replica = Replica(STEEP, None, facts={"has_mamba_layers": True})
+    assert replica.run(25, 64) == 1
+    assert not any(0 in switch for switch in replica.seen.switches)
+
+
+def test_from_nothing_every_transition_is_probed_before_the_table_uses_it():
+    replica, probed = Replica(STEEP, None), set()
+    for _ in range(20):
+        replica.run(1, 64)
+        control = replica.state.control
+        used = {
+            length for table in (control.table, control.explore, control.trial) if table for length in table.reach()
+        }
+        assert {pair_of(*pair) for pair in combinations(used, 2)} <= probed
+        probed |= {pair_of(*control.probe)} if control.probe else set()
+    assert len(probed) == 6
+
+
+def test_a_transition_known_to_stall_is_never_made_even_if_the_starting_table_has_it():
+    learned = Learned(unsafe_transitions=[Transition(lengths=(3, 1), outcome="stalled")])
+    replica = Replica(table=Table.parse([[1, 16, 3], [17, 64, 1]]), learned=learned)
+    for load in (4, 64, 4, 64):
+        replica.run(6, load)
+    assert replica.seen.switches
+    assert (3, 1) not in {pair_of(*each) for each in replica.seen.switches}
+
+
+def test_a_length_that_the_canary_has_only_begun_on_does_not_shut_out_the_others():
+    replica = Replica(STEEP, None, learned=Learned(safe_transitions=[(3, 1), (3, 0), (1, 0), (3, 2)]))
+    replica.policy = replace(replica.policy, is_canary=False)
+    assert replica.run(20, 64) == 0
+
+
+def test_trials_are_leased_and_stop_when_the_engine_is_idle():
+    replica = Replica(STEEP, TRUTH)
+    replica.run(2, 64)
+    assert replica.state.control.trial
+    assert LEASE_S <= replica.state.control.expires_at - replica.now <= 2 * LEASE_S
+    assert replica.policy.advance(replica.state, Seen(idle=True), 3).control.trial is None
+
+
+def test_a_pipeline_gets_no_trials_because_its_steps_cannot_be_timed():
+    replica = Replica(STEEP, TRUTH, facts={"pipeline_parallel": 2})
+    replica.run(2, 64)
+    assert replica.state.control.trial is None
+
+
+def test_a_slow_noisy_cpu_keeps_its_table_until_acceptance_shifts():
+    cpu = costing(lambda size, length: 130 + 20 * size * (length + 1), (0.9, 0.85, 0.8), [1, 2, 3, 4])
+    settings = {"window_steps": 25, "prior_weight": 40, "explore_every": 10}
+    replica = Replica(cpu, cpu, facts={"method": "ngram"}, jitter=0.3, **settings)
+    traffic = {"prompt_tokens": 60, "answer_tokens": 48}
+    replica.run(4, 4, slowdown=3, **traffic)  # The first steps of a real engine are slow.
+    replica.run(70, 4, **traffic)
+    assert replica.state.corrections == 0
+    assert replica.run(60, 4, acceptance_factor=0.05, **traffic) <= 1

@@ -1,0 +1,73 @@
+from dataclasses import replace
+
+import pytest
+
+from drafttable.formats import Counts, Report, Timing
+from drafttable_sidecar.observer import STALL_S, Observer
+from tests.support import engine
+
+
+def report(steps, instance="a", periods=(), running=1):
+    """An engine that has half of its first guesses accepted."""
+    timings = [Timing(period, 3, 8, 0, 5, 40, 50, 10) for period in periods]
+    counts = Counts(steps, 3 * steps, [steps], [2 * steps])
+    return Report(instance, 0, engine(), counts, timings=timings, running=running)
+
+
+def page(accepted, verified):
+    return Counts(accepted=[accepted], verified=[verified])
+
+
+def second_look(first, second, pages=(None, None), after_s=1):
+    observer = Observer()
+    observer.observe(first, pages[0], 0)
+    return observer.observe(second, pages[1], after_s)
+
+
+def test_totals_from_before_the_first_look_are_not_news():
+    assert Observer().observe([report(500)], page(9, 99), 0).counts == Counts()
+
+
+def test_acceptance_comes_from_vllms_metrics_and_steps_from_the_plugin():
+    seen = second_look([report(10)], [report(30)], (page(100, 200), page(107, 250)))
+    assert seen.counts == Counts(20, 60, [7], [50])
+
+
+@pytest.mark.parametrize(
+    "pages",
+    [(None, None), (page(1, 2), None), (None, page(900, 999)), (page(900, 999), page(1, 2)), (page(1, 2), page(1, 2))],
+    ids=["missing", "vanished", "appeared", "reset", "frozen"],
+)
+def test_the_plugins_counts_stand_in_for_metrics_that_are_not_sound(pages):
+    assert second_look([report(10)], [report(30)], pages).counts == Counts(20, 60, [20], [40])
+
+
+def test_a_restarted_engine_is_a_death_and_its_counts_start_again():
+    observer = Observer()
+    observer.observe([report(10, periods=[90])], None, 0)
+    seen = observer.observe([report(30, "b", periods=[1])], None, 1)
+    assert (seen.counts, seen.failure, len(seen.timings)) == (Counts(), "the engine died", 1)
+    seen = observer.observe([report(35, "b")], None, 2)
+    assert (seen.counts.steps, seen.failure) == (5, None)
+
+
+def test_several_engines_are_summed_and_each_period_is_taken_once():
+    first = [report(10, "a", [1, 2]), report(100, "b", [7])]
+    seen = second_look(first, [report(20, "a", [1, 2, 3]), report(105, "b", [7, 8])])
+    assert seen.counts == Counts(15, 45, [15], [30])
+    assert [each.period for each in seen.timings] == [3, 8]
+
+
+def test_an_engine_that_joins_is_no_death():
+    seen = second_look([report(10)], [report(20), report(999, "b")])
+    assert (seen.counts, seen.failure) == (Counts(), None)
+
+
+def test_one_stalled_engine_of_two_is_a_stall():
+    first = [report(10), report(10, "b")]
+    assert "no step" in second_look(first, [report(999), first[1]], after_s=STALL_S + 1).failure
+
+
+def test_no_steps_and_no_requests_is_idle():
+    seen = second_look([report(10)], [replace(report(10), running=0)], after_s=STALL_S + 1)
+    assert (seen.idle, seen.failure) == (True, None)
