@@ -15,6 +15,7 @@ from drafttable_vllm.steps import StepCounter
 
 BATCH_SIZE = 256
 STEPS_IN_A_PERIOD = 50
+MOST_US = 50
 
 
 def measure(method: str, reports_verified: bool) -> tuple[float, float, int]:
@@ -51,6 +52,7 @@ def measure(method: str, reports_verified: bool) -> tuple[float, float, int]:
 
 if __name__ == "__main__":
     print("| Engine | Step path | Plugin's thread, per 10 ms step | I/O calls on the step path |\n|---|---|---|---|")
+    missed = False
     for name, *setup in (
         ("vLLM 0.35", "eagle3", True),
         ("vLLM 0.31", "eagle3", False),
@@ -58,3 +60,5 @@ if __name__ == "__main__":
     ):
         path_us, thread_us, calls = measure(*setup)
         print(f"| {name} | {path_us:.0f} µs | {thread_us:.0f} µs | {calls} |")
+        missed |= path_us > MOST_US or calls > 0
+    sys.exit(missed)

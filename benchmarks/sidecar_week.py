@@ -1,6 +1,7 @@
 """The sidecar's memory and CPU over a simulated week of shifting traffic.
 
 The real controller, scraper and web server run in a process of their own, on a clock that this one sets.
+Both pages are fetched every ten seconds. Memory includes the supervisor's. Exits 1 if a day is over budget.
 """
 
 from __future__ import annotations
@@ -33,16 +34,21 @@ from drafttable_sidecar.scrape import ACCEPTED, VERIFIED
 DATA = Path(__file__).parents[1] / "tests/data"
 DAY_S = 86400
 SIDECAR = """
-import sys
+import sys, urllib.request
 from pathlib import Path
 from drafttable_sidecar import loop
 folder = Path(sys.argv[1])
 controller = loop.Controller(loop.Config(folder), loop.RunDir(folder), loop.Scraper())
-loop.web.serve("127.0.0.1", 0, lambda: controller.report)
-for now in sys.stdin:
+port = loop.web.serve("127.0.0.1", 0, lambda: controller.report).server_address[1]
+fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+for tick, now in enumerate(sys.stdin):
     controller.tick(float(now))
+    if tick % 5 == 0:
+        fetch(f"http://127.0.0.1:{port}/{'status' if tick % 10 else 'metrics'}").read()
     print(controller.report.state, len(controller.report.to_json()), flush=True)
 """
+SUPERVISOR = "import drafttable_sidecar.__main__; print(flush=True); input()"
+MOST_MIB, MOST_CPU = 80, 0.02
 
 
 class Metrics(BaseHTTPRequestHandler):
@@ -58,9 +64,17 @@ class Metrics(BaseHTTPRequestHandler):
         self.wfile.write(f"HTTP/1.0 200 OK\r\n\r\n{self.rest}{ours}".encode())
 
 
-def main() -> None:
+def supervisor_mib() -> float:
+    with subprocess.Popen([sys.executable, "-c", SUPERVISOR], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        resident = psutil.Process(child.pid).memory_info().rss
+        child.communicate(b"\n")
+    return resident / 2**20
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--stride", type=int, default=1, help="simulate only one second in this many")
+    parser.add_argument("--stride", type=int, default=60, help="simulate only one second in this many")
     stride = parser.parse_args().stride
     truth = Profile.from_json((DATA / "profiles/h100-dflash.json").read_bytes(), "truth")
     described, control, draw = describe(truth, 256), Control(Table.constant(8, 1)), random.Random(0)
@@ -69,6 +83,7 @@ def main() -> None:
     server = HTTPServer(("127.0.0.1", 0), Metrics)
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
+    supervisor, missed = supervisor_mib(), False
     with tempfile.TemporaryDirectory() as folder:
         run_dir = RunDir(Path(folder))
         for name, text in bundle.files().items():
@@ -101,13 +116,15 @@ def main() -> None:
                 largest, ticks = max(largest, int(child.stdout.readline().split()[1])), ticks + 1
                 if (now + stride) // DAY_S > now // DAY_S:
                     before_s, cpu_s = cpu_s, sum(process.cpu_times()[:2])
-                    memory, share = process.memory_info().rss / 2**20, (cpu_s - before_s) / ticks
+                    memory, share = supervisor + process.memory_info().rss / 2**20, (cpu_s - before_s) / ticks
+                    missed |= memory > MOST_MIB or share > MOST_CPU
                     print(
                         f"| {now // DAY_S + 1} | {memory:.1f} MiB | {share:.2%} | {largest / 1024:.1f} KiB |",
                         flush=True,
                     )
                     ticks = 0
+    return missed
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -1,9 +1,13 @@
-"""Runs DraftTable's policy and every rival through the target scenarios, on the simulator."""
+"""Runs DraftTable's policy and every rival through the target scenarios, on the simulator.
+
+Exits 1 if a target is missed.
+"""
 
 from __future__ import annotations
 
 import argparse
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,6 +28,7 @@ OTHER_GPU = {"a10g-eagle3": "h100-eagle3"}
 """Every other engine is given the A10G's profile."""
 LOADS = (2, 48, 128)
 SCORED_S = 60
+BEHIND = 0.01
 QUARTERED = Table.parse([[math.ceil(first / 4), last // 4, length] for first, last, length in DOCUMENTED.ranges])
 
 
@@ -99,7 +104,7 @@ def scores(truth: Profile, case: Case, seed: int, names: list[str]) -> dict[str,
     }
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--first-seed", type=int, default=1)
@@ -117,7 +122,8 @@ def main() -> None:
                 if args.only in case.name:
                     found[case.name, case.target][f"{name} at {case.load}"].append(scores(truth, case, seed, names))
 
-    print("| Scenario | Target | Mean | Worst case | Worst single run | Against the best rival |\n" + "|---" * 6 + "|")
+    print("| Scenario | Target | Mean | Worst case | Worst run | Least lead over a rival | Met |\n" + "|---" * 7 + "|")
+    missed = False
     worst: dict[str, dict[str, float]] = {}
     for (title, target), cases in found.items():
         # A case is one profile at one load, averaged over the seeds.
@@ -133,7 +139,9 @@ def main() -> None:
         )
         average = mean(each["drafttable"].mean() for each in means.values())
         closest = f"{-behind:+.1%} ({rival}, {at})"
-        print(f"| {title} | {target:.0%} | {average:.1%} | {low:.1%} ({where}) | {single:.1%} | {closest} |")
+        met = "yes" if low >= target and behind <= BEHIND else "no"
+        missed |= met == "no"
+        print(f"| {title} | {target:.0%} | {average:.1%} | {low:.1%} ({where}) | {single:.1%} | {closest} | {met} |")
         everywhere = [n for n in ("fixed1", "fixed3", *names) if all(n in each for each in means.values())]
         worst[title] = {n: min(each[n].min() for each in means.values()) for n in everywhere}
 
@@ -141,7 +149,8 @@ def main() -> None:
     print(f"\n| Worst case of | {' | '.join(columns)} |\n" + "|---" * (len(columns) + 1) + "|")
     for title, row in worst.items():
         print(f"| {title} | {' | '.join(f'{row[n]:.1%}' if n in row else '' for n in columns)} |")
+    return missed
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

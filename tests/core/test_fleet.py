@@ -46,7 +46,6 @@ def test_the_record_is_the_median_of_the_replicas():
 @pytest.mark.parametrize(
     "odd",
     [
-        {"fault": "collapsed"},
         {"state": "NeedsRestart"},
         {"bundle_id": "older"},
         {"boot_id": "older"},
@@ -57,6 +56,12 @@ def test_the_record_is_the_median_of_the_replicas():
 )
 def test_a_replica_that_is_not_sound_teaches_nothing(odd):
     assert merged(report(**odd)) == bundle().live
+
+
+def test_a_collapse_stays_on_its_replica_unless_all_have_it():
+    collapsed = report(4, first=0.02, fault="collapsed")
+    assert merged(report(), collapsed, collapsed).table == edge_at(64)
+    assert merged(collapsed, collapsed).table == edge_at(4)
 
 
 def test_of_two_that_disagree_the_one_far_from_the_record_is_left_out():
