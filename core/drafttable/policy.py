@@ -320,7 +320,9 @@ def _fault(state: State, estimate: Estimate) -> str | None:
     usual = state.usual_acceptance
     if state.fault:
         return None if estimate.rates(-1)[0] > RECOVERED * usual else state.fault
-    if usual < 0.2 or estimate.rates(corrections.STANDARD_ERRORS)[0] > COLLAPSED * usual:
+    # Once the replica drafts little there is little more evidence, so it need only rule out a mere shift.
+    likely, at_most = estimate.rates()[0], estimate.rates(corrections.STANDARD_ERRORS)[0]
+    if usual < 0.2 or likely > COLLAPSED * usual or at_most > RECOVERED * usual:
         return None
     return (
         f"acceptance of the first guess fell from {usual:.2f} to {estimate.rates()[0]:.2f}, so this replica backed "

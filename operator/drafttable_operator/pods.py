@@ -10,7 +10,6 @@ from drafttable_operator.workload import Target, group_of, is_worker, target_of
 
 OURS = (naming.INSTALL_CONTAINER, naming.SIDECAR_CONTAINER)
 STUCK = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError", "CrashLoopBackOff")
-CRASH_LOOP_RESTARTS = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +39,8 @@ class Pod:
     """Why the pod or its first container ended, unless it simply exited."""
     ours_stuck: str | None
     """Why a container that we added does not start."""
-    crash_looping: bool
+    crashes: int
+    """How often vLLM has restarted with the plugin, if it is down now and its last run was short."""
 
     @classmethod
     def of(cls, pod: Object) -> Pod:
@@ -76,9 +76,7 @@ class Pod:
             waiting=_stuck(every),
             ended=status.get("reason") or (killed if killed not in ("Completed", "Error") else None),
             ours_stuck=_stuck([each for each in every if each["name"] in OURS]),
-            crash_looping=any(
-                each["name"] in with_plugin and not each["ready"] and _fails_soon(each) for each in containers
-            ),
+            crashes=sum(_crashes(each) for each in containers if each["name"] in with_plugin and not each["ready"]),
         )
 
     @property
@@ -86,11 +84,11 @@ class Pod:
         return not self.leaving and self.phase not in ("Succeeded", "Failed")
 
 
-def _fails_soon(container: Object) -> bool:
+def _crashes(container: Object) -> int:
     """Restarts add up over a pod's life, so a run that lasted over an hour is no sign of a loop."""
     last = dig(container, "lastState", "terminated") or {}
     lasted = seconds(last.get("finishedAt")) - seconds(last.get("startedAt") or last.get("finishedAt"))
-    return bool(container["restartCount"] >= CRASH_LOOP_RESTARTS and lasted < 3600)
+    return int(container["restartCount"]) if lasted < 3600 else 0
 
 
 def _stuck(containers: list[Object]) -> str | None:

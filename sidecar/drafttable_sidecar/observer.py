@@ -26,6 +26,7 @@ class Observer:
         """`instances` are the engines that an earlier sidecar last saw."""
         self.instances = list(instances)
         self._progress: dict[str, _Progress] = {}
+        self._written: set[float] = set()
         self._counted: Counts | None = None
         self._scraped: Counts | None = None
         self.source: Literal["metrics", "plugin"] | None = None
@@ -42,11 +43,14 @@ class Observer:
         self._progress = {each.instance: _progress(each, before.get(each.instance), now) for each in reports}
         self.stalled = any(now - each.at > STALL_S for each in self._progress.values())
         periods = {instance: each.period for instance, each in before.items()}
+        # An engine that has just died is silent, not idle, and its probe must stay on record to take the blame.
+        written, self._written = self._written, {each.written_at for each in reports}
+        heard = written.isdisjoint(self._written)
         return Seen(
             counts=counts,
             timings=[t for each in reports for t in each.timings if t.period > periods.get(each.instance, 0)],
             switches=[switch for each in reports for switch in each.switches],
-            idle=not (counts.steps or any(each.running for each in reports)),
+            idle=heard and not (counts.steps or any(each.running for each in reports)),
             failure="the engine died" if died else f"no step ended for {STALL_S} s" if self.stalled else None,
         )
 

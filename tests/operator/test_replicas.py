@@ -63,7 +63,7 @@ def test_one_pod_goes_at_a_time_and_only_while_the_others_are_sound():
 
 
 @pytest.mark.parametrize(
-    ("trouble", "reason"), [({"crash_looping": True}, "CrashLoop"), ({"ours_stuck": "no image"}, "InjectionFailed")]
+    ("trouble", "reason"), [({"crashes": 2}, "CrashLoop"), ({"ours_stuck": "no image"}, "InjectionFailed")]
 )
 def test_trouble_on_our_configuration_halts_it_until_the_spec_changes(trouble, reason):
     pods = [pod(created_at=NOW - 60, **trouble)]
@@ -75,8 +75,15 @@ def test_trouble_on_our_configuration_halts_it_until_the_spec_changes(trouble, r
 
 
 def test_a_pod_that_crashes_without_us_halts_nothing():
-    pods = [pod(created_at=NOW, crash_looping=True, **BARE)]
+    pods = [pod(created_at=NOW, crashes=9, **BARE)]
     assert not serving.watch_over(resource(), RECORD, "config", True, pods, {}, NOW).halt
+
+
+def test_crashes_that_were_traced_to_a_transition_halt_nothing():
+    reports = {"a": report(BUNDLE, unsafe_transitions=[Transition(lengths=(2, 1), outcome="the engine died")])}
+    assert not serving.watch_over(
+        resource(), RECORD, "config", False, [pod(created_at=NOW, crashes=2)], reports, NOW
+    ).halt
 
 
 def test_a_stalled_canary_keeps_its_role_until_it_is_gone():

@@ -84,6 +84,16 @@ def test_a_restarted_engine_takes_the_learned_table_but_not_an_old_probe(schedul
     assert scheduler.lengths() == {2}
 
 
+def test_an_engine_that_restarts_quickly_does_not_repeat_the_probe_that_killed_it(scheduler, run_dir):
+    run_dir.write_control(Control(TWO, probe=[2, 0], expires_at=2e10))
+    follower = Follower(scheduler, SETTINGS, run_dir, "0.35.0")
+    follower.sync()
+    assert scheduler.lengths() == {2}
+    run_dir.write_control(Control(TWO, probe=[2, 1], expires_at=2e10))
+    follower.sync()
+    assert scheduler.lengths() == {2, 1}
+
+
 def test_a_report_repeats_the_last_few_periods(follower, run_dir):
     for period in range(10):
         for index in range(3):

@@ -69,5 +69,9 @@ def test_one_stalled_engine_of_two_is_a_stall():
 
 
 def test_no_steps_and_no_requests_is_idle():
-    seen = second_look([report(10)], [replace(report(10), running=0)], after_s=STALL_S + 1)
+    seen = second_look([report(10)], [replace(report(10), running=0, written_at=30)], after_s=STALL_S + 1)
     assert (seen.idle, seen.failure) == (True, None)
+
+
+def test_an_engine_that_has_stopped_reporting_is_not_idle():
+    assert not second_look([report(10, running=0)], [report(10, running=0)]).idle

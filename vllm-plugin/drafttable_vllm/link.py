@@ -70,6 +70,8 @@ class Follower:
         self._control: Control | None = None
         self._lookup: Lookup | None = None
         self._periods: deque[list[Timing]] = deque(maxlen=PERIODS_KEPT)
+        # A probe that was there before this engine may be what killed the last one.
+        self._inherited_probe = found.probe if (found := run_dir.read_control()) else []
         # The boot table was a request for graphs. The real one goes in before the first step.
         self._apply(Control(settings.table or Table.constant(self._engine.max_length, 1)))
 
@@ -88,6 +90,10 @@ class Follower:
         control = self._run_dir.read_control() or self._control
         if control and (control.trial or control.probe) and time.time() > control.expires_at:
             control = dataclasses.replace(control, trial=None, probe=[])
+        if control and control.probe == self._inherited_probe:
+            control = dataclasses.replace(control, probe=[])
+        elif control:
+            self._inherited_probe = []
         if control and control != self._control:
             self._apply(control)
         self._periods.append(self.counter.timer.close_period())

@@ -17,6 +17,8 @@ from drafttable_operator.pods import Pod
 from drafttable_operator.record import Halt, Record
 from drafttable_operator.workload import Workload
 
+CRASH_LOOP_RESTARTS = 2
+
 
 @dataclass(frozen=True)
 class Source:
@@ -88,7 +90,8 @@ def watch_over(
     if config and not halt:
         # A pod from before a halt was lifted has had its say.
         since = int(record.injecting_since or 0)
-        halt = _halt([pod for pod in ours if pod.config == config and pod.created_at >= since], config, generation)
+        recent = [pod for pod in ours if pod.config == config and pod.created_at >= since]
+        halt = _halt(recent, reports, config, generation)
 
     applied = [pod for pod in ours if pod.name in reports and reports[pod.name].state == "Applied"]
     proven = record.proven or test_booted or any(pod.config == config for pod in applied)
@@ -102,11 +105,13 @@ def watch_over(
     return record.replace(halt=halt, proven=proven, canary=canary)
 
 
-def _halt(pods: Sequence[Pod], config: str, generation: int) -> Halt | None:
+def _halt(pods: Sequence[Pod], reports: Mapping[str, ReplicaReport], config: str, generation: int) -> Halt | None:
     for pod in pods:
+        # A crash that was traced to one transition will not happen again.
+        explained = len(reports[pod.name].unsafe_transitions) if pod.name in reports else 0
         if pod.ours_stuck:
             reason, cause = "InjectionFailed", f"pod {pod.name} cannot start: {pod.ours_stuck}"
-        elif pod.crash_looping:
+        elif pod.crashes - explained >= CRASH_LOOP_RESTARTS:
             reason, cause = "CrashLoop", f"vLLM keeps crashing in pod {pod.name}; see its previous log"
         else:
             continue
