@@ -27,7 +27,7 @@ Rows = NDArray[np.intp]
 LEVEL, SPEED, SLOWDOWN, OVERHEAD, PER_TOKEN, PER_GUESS = range(-6, 0)
 """The parameters after the cells. The last three are in units of `Belief.unit_ms`."""
 PREFILL_PRIOR = 0.1, 0, 0.001, 0
-PREFILL_DOUBT = 0.2, 0.5, 0.02, 0.001
+PREFILL_DOUBT = 0.2, 0.5, 0.02, 0.003
 
 DOUBT_IN_PROFILE = 0.2
 """How far a profile may be off, where 1 is how far the generic curve may be."""

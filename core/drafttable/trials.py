@@ -51,12 +51,13 @@ def choose_trial(outlook: Outlook, usable: Mask, most: float, left: Table | None
     if left:
         least[outlook.picked_by(left)] = LEFT_HOPE
     untimed = outlook.timed_steps < UNTIMED_STEPS
+    haste = np.where(untimed & ((hope > 0) | (least > OTHER_HOPE)), UNTIMED_FIRST, 1)
     hope = (usable & (distance > 0)) * np.maximum(hope, least * untimed)
     in_doubt = hope.any(axis=0)
     if not (busy := np.flatnonzero(outlook.busy & in_doubt)).size:
         return Detour()
     tried = in_doubt & (columns + 1 >= (busy[0] + 1) / NEARBY) & (columns + 1 <= (busy[-1] + 1) * NEARBY)
-    rows = np.where(tried, (hope * np.where(untimed, UNTIMED_FIRST, 1)).argmax(axis=0), outlook.rows)
+    rows = np.where(tried, (hope * haste).argmax(axis=0), outlook.rows)
     budget = TRIAL_BUDGET * np.minimum(hope.max(axis=0), MOST_HOPE)
     rarity = most * _step_loss(outlook, TRIAL_STEPS)[rows, columns] / np.maximum(budget, 1e-6)
     return Detour(outlook.table_of(rows), math.ceil(TRIAL_STEPS / most), _rounded(rarity, 4096))
