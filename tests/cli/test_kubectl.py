@@ -1,6 +1,7 @@
 """kubectl drafttable status, report and retune."""
 
 import json
+import re
 import subprocess
 import time
 from xml.etree import ElementTree
@@ -13,11 +14,12 @@ from hypothesis import strategies as st
 
 from drafttable.table import Table
 from drafttable_cli.kubectl import bar
-from drafttable_cli.kubectl.main import main
+from drafttable_cli.kubectl.main import cli, main
 from hack import picture
 from tests import scenes
 from tests.cli.fake_kubectl import FORBIDDEN, NO_CRD, FakeKubectl
 from tests.scenes import PODS, conditions, replica
+from tests.support import ROOT
 
 
 @pytest.fixture
@@ -106,6 +108,7 @@ def test_a_collapse_is_the_next_step_though_the_resource_is_ready(shown):
     )
     text = shown(status)
     assert "Ready all 2 replicas follow the DraftTable Degraded AcceptanceCollapse" in text
+    assert "▲ …-abcde: 8, at length 1 " in text
     assert f"{scenes.FAULT} its own table is 1-256:1 …-fghij" in text
     assert text.endswith(f"Next step pod a: {scenes.FAULT}")
 
@@ -116,7 +119,7 @@ def test_trials_undos_mismatches_and_unsafe_switches_are_shown(kubectl, shown):
     text = shown(
         scenes.status(replicas=[replica(PODS[0], mismatch=mismatch)], unsafeTransitions=["between 2 and 1: stalled"])
     )
-    assert f"{mismatch} trying another length on up to 5% of its steps it took back 1 of its changes" in text
+    assert f"{mismatch} trying another length on up to 5.0% of its steps it took back 1 of its changes" in text
     assert "Unsafe no replica switches between 2 and 1: stalled" in text
     assert "and 1 more" in text
 
@@ -286,6 +289,15 @@ def test_each_retune_sets_a_new_token_and_changes_nothing_else(kubectl, plugin):
 def test_retune_says_when_no_job_will_run(kubectl, plugin):
     kubectl.objects = [scenes.resource(tuning={"policy": "Never"})]
     assert "no Job will run while spec.tuning.policy is Never" in plugin("retune", "qwen")
+
+
+def test_no_hint_puts_a_flag_before_the_plugin_s_name_where_kubectl_refuses_it():
+    misplaced = re.compile(rf"kubectl( -\S+( [^-\s]\S*)?)+ drafttable ({'|'.join(cli.commands)})\b")
+    assert misplaced.search("kubectl -n {namespace} drafttable retune")
+    files = [
+        path for pattern in ("*.md", "docs/*.md", "cli/**/*.py", "operator/**/*.py") for path in ROOT.glob(pattern)
+    ]
+    assert [path for path in files if misplaced.search(path.read_text())] == []
 
 
 def test_the_readme_s_picture_holds_the_whole_output_and_loads_nothing(plugin, monkeypatch):

@@ -175,6 +175,10 @@ def test_replicas_that_are_yet_to_start_get_the_gpus_first(check):
     assert_says(check(server(replicas=4))["GPUs"], "no: the target's own pods first")
 
 
+def test_a_count_in_quotes_is_a_no(check):
+    assert_says(check(server(replicas="2"))["target"], "no: not a whole number")
+
+
 def test_a_tuned_resource_needs_no_gpu(check, kubectl):
     kubectl.objects = [operator(), server(), scenes.resource(scenes.status(), speculative=EAGLE)]
     assert_says(check(name="qwen")["GPUs"], "yes: none needed")
@@ -199,6 +203,12 @@ def test_what_the_user_may_not_read_is_unknown(check, kubectl):
     kubectl.failures["nodes|--all-namespaces|--dry-run"] = FORBIDDEN
     points = check()
     assert [points[name].partition(":")[0] for name in ("operator", "spec", "GPUs")] == ["unknown"] * 3
+
+
+def test_a_target_that_may_not_be_read_is_no_pass(run, kubectl):
+    kubectl.failures["qwen-decode"] = FORBIDDEN
+    code, text = run("deployment/qwen-decode")
+    assert (code, "Too little could be checked without the target: 4 yes, 0 no, 1 unknown." in text) == (1, True)
 
 
 def test_a_cluster_that_does_not_answer_is_no_result(run, kubectl):

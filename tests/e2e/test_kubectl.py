@@ -34,9 +34,11 @@ def check(site, *objects, code):
 
 
 def test_status_watch_and_report_show_a_replica_under_load(site, tmp_path):
-    [pod] = site.serve_with(draft_table("seen", profileRef=FROM_GIT, mode="Static"), pod_template("seen"))
-    name = pod["metadata"]["name"]
+    # Automatic, because on a busy machine the first pod can start before the webhook answers.
+    site.serve_with(draft_table("seen", profileRef=FROM_GIT, mode="Static", rollout="Automatic"), pod_template("seen"))
     site.wait_for("seen", lambda status: status["replicaCounts"]["applied"] == 1, "the replica")
+    [pod] = site.ready_pods("seen")
+    name = pod["metadata"]["name"]
 
     # The namespace comes from a context that is not the current one.
     config = json.loads(run("kubectl", "config", "view", "--raw", "--flatten", "-o", "json"))

@@ -43,10 +43,10 @@ def check(context: click.Context, what: str | None, paths: tuple[Path, ...]) -> 
         raise InputError("give either -f FILE, or a workload such as deployment/NAME, or a DraftTable's name")
     case = _named(cluster_of(context), what) if what else _from_files(cluster_of(context), paths)
     points = preflight.run(case)
-    target, passed = Target.of(case.resource), all(each.answer != "no" for each in points)
-    data = {"namespace": target.namespace, "target": str(target), "passed": passed}
+    target, obstacle = Target.of(case.resource), _obstacle(points)
+    data = {"namespace": target.namespace, "target": str(target), "passed": not obstacle}
     emit(context, data | {"points": [each._asdict() for each in points]}, _describe(target, points))
-    context.exit(0 if passed else 1)
+    context.exit(1 if obstacle else 0)
 
 
 def _named(cluster: Cluster, what: str) -> Case:
@@ -79,11 +79,19 @@ def _from_files(cluster: Cluster, paths: tuple[Path, ...]) -> Case:
     return Case(replace(cluster, namespace=namespace), resource, manifest, [obj for _, obj in found])
 
 
+def _obstacle(points: list[Point]) -> str | None:
+    if any(each.answer == "no" for each in points):
+        return "It will not work as it stands"
+    if ("target", "unknown") in ((each.name, each.answer) for each in points):
+        return "Too little could be checked without the target"
+    return None
+
+
 def _describe(target: Target, points: list[Point]) -> str:
     lines = [click.style(f"{target} in namespace {target.namespace}", bold=True), ""]
     width = max(len(each.name) for each in points) + 2
     for name, answer, message in points:
         lines += beside(click.style(answer.ljust(9), fg=COLORS[answer], bold=True) + name.ljust(width), message)
     count = Counter[str](each.answer for each in points)
-    outcome = "It will not work as it stands" if count["no"] else "Nothing found in the way"
+    outcome = _obstacle(points) or "Nothing found in the way"
     return "\n".join([*lines, "", f"{outcome}: {', '.join(f'{count[answer]} {answer}' for answer in COLORS)}."])

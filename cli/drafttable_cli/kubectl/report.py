@@ -20,7 +20,7 @@ from drafttable_operator.objects import dig
 @kubectl_options
 @click.pass_context
 def report(context: click.Context, name: str, out: Path) -> None:
-    """Write one HTML page on a DraftTable: its profile, its gain and its replicas."""
+    """Write one HTML page with its profile, gain and replicas."""
     cluster = cluster_of(context)
     snapshot = take(cluster, cluster.draft_tables(name)[0])
     profile = None

@@ -113,7 +113,7 @@ class Snapshot:
         if self.status and self.status.canary == replica.name and len(self.status.replicas or []) > 1:
             said.append("it tries new lengths before the others do")
         if reading.trial_share:
-            said.append(f"trying another length on up to {100 * reading.trial_share:.3g}% of its steps")
+            said.append(f"trying another length on up to {max(reading.trial_share, 0.001):.1%} of its steps")
         if reading.undos:
             said.append(f"it took back {reading.undos} of its changes")
         return [each for each in dict.fromkeys(said) if each]

@@ -64,7 +64,12 @@ def _table(snapshot: Snapshot, names: dict[str, str]) -> Iterator[str]:
     if not (snapshot.status and (table := snapshot.table)):
         yield from _row("Table", "none yet")
         return
-    marks = {f"{names[pod]}: {each.batch_size or 'idle'}": each.batch_size for pod, each in snapshot.readings.items()}
+    marks = {}
+    for each in snapshot.status.replicas or []:
+        if reading := snapshot.readings.get(each.name):
+            size, length = reading.batch_size, (each.table or table).length_at(reading.batch_size)
+            unlike = f", at length {length}" if size and length != table.length_at(size) else ""
+            marks[f"{names[each.name]}: {size or 'idle'}{unlike}"] = size
     yield from (_label(label) + line for label, line in bar.draw(table, marks, columns() - LABEL_WIDTH))
     if snapshot.unread:
         yield from _row("" if marks else "Traffic", f"not shown: {snapshot.unread}")
@@ -82,8 +87,9 @@ def _worth(status: Status) -> Iterator[str]:
         for each in verdict.ratios:
             yield from _row(
                 "",
-                f"at {each.concurrency} open requests the table gave {each.table_to_fixed:.2f}x fixed "
-                f"{verdict.fixed_length}, {each.table_to_no_speculation:.2f}x no speculation",
+                f"at {each.concurrency} open request{'s' * (each.concurrency != 1)} the table gave "
+                f"{each.table_to_fixed:.2f}x fixed {verdict.fixed_length}, "
+                f"{each.table_to_no_speculation:.2f}x no speculation",
             )
     elif status.profile:
         yield from _row("Verdict", "none: the table was not measured against a fixed length or no speculation")

@@ -55,6 +55,8 @@ def _target(case: Case) -> tuple[Answer, Workload | None]:
         # One from a file has not passed the API server. What cannot be read must fail here, not in a later point.
         Launch.of(workload.container)
         build_job(case.resource, workload, Image())
+        if not (isinstance(workload.replicas, int) and isinstance(workload.pods_per_replica, int)):
+            return ("no", f"the replicas or the size of {target} is not a whole number"), None
         return ("yes", f"found; the server is its container {workload.container['name']}"), workload
     except KubectlError as error:
         return ("no" if error.is_not_found else "unknown", f"could not read {target}: {error}"), None
