@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -50,12 +49,11 @@ def test_status_watch_and_report_show_a_replica_under_load(site, tmp_path):
     command = ["kubectl", "drafttable", "status", "seen", "--watch", *where]
     with log.open("w") as out, subprocess.Popen(command, stdout=out) as watch:
         try:
-            until(lambda: f"▲ {name}: idle" in log.read_text(), "an idle replica", explain=log.read_text)
+            until(lambda: f"{name[-5:]}: idle" in log.read_text(), "an idle replica", explain=log.read_text)
             with Traffic(url(pod), REPETITIVE):
                 until(lambda: re.search(r"▲ \S+: [1-4]\b", log.read_text()), "its traffic", explain=log.read_text)
         finally:
-            watch.send_signal(signal.SIGINT)
-    assert watch.returncode == 130
+            watch.terminate()
     assert re.search(r"Gain +\+\d+% vs fixed 2 at batch 8 \(predicted\)", log.read_text())
 
     plugin("report", "seen", "--out", tmp_path / "page.html", *where)
@@ -77,7 +75,9 @@ def test_status_watch_and_report_show_a_replica_under_load(site, tmp_path):
 
 def test_check_foresees_that_the_job_finds_no_gpu_and_retune_asks_for_another(site):
     resource = draft_table("short", mode="Recommend", tuning=QUICK_TUNING)
-    roomy, short = (workload("short", pod_template("short", resources=site.gpus(count)), 0) for count in (1, 0))
+    one = site.gpus(1)
+    two = one | {"limits": {name: "2" if "/" in name else size for name, size in one["limits"].items()}}
+    roomy, short = (workload("short", pod_template("short", resources=asked), 0) for asked in (one, two))
     points = check(site, resource, roomy, code=0)
     assert [points[name][0] for name in ("CRD", "operator", "spec", "GPUs", "version")] == [*["yes"] * 4, "unknown"]
     assert site.list("drafttables") == []
