@@ -247,3 +247,9 @@ def test_the_manual_lists_exactly_the_exported_metrics(name, heading, exporters)
 def test_the_manual_lists_exactly_the_alerts(rules):
     listed = re.findall(r"^\| `(DraftTable\w+)` \| (\w+) \| (\w+) \|", MANUAL.read_text(), re.MULTILINE)
     assert listed == [(each["alert"], each["labels"]["severity"], each["for"]) for each in rules]
+
+
+def test_promtool_accepts_the_manual_s_scrape_config(tmp_path):
+    [jobs] = re.findall(r"```yaml\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    (tmp_path / "prometheus.yml").write_text(f"scrape_configs:\n{jobs}")
+    assert "SUCCESS" in run("promtool", "check", "config", tmp_path / "prometheus.yml")
