@@ -128,6 +128,7 @@ class Engine:
     def __init__(self, scheduler):
         self.scheduler, self.random, self.ids = scheduler, random.Random(0), itertools.count()
         self.requests, self.running, self.length = {}, set(), None
+        scheduler.running = self.requests  # By this the plugin tells a stall from an idle engine.
         self.accepted, self.verified = ([0] * scheduler.num_spec_tokens for _ in range(2))
         self.steps_by_length = {}
 

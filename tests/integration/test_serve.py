@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import psutil
@@ -154,13 +155,14 @@ class Fleet:
         (run_dir := self._folder / name).mkdir()
         port, status_port = free_port(), free_port()
         ours = {RUN_DIR_VARIABLE: str(run_dir), SETTINGS_VARIABLE: str(self.config / PLUGIN_FILE)}
-        server = self._start(standin(port, *flags), env=environment(self._folder / "site", os.environ) | ours)
+        boot = partial(self._start, standin(port, *flags), env=environment(self._folder / "site", os.environ) | ours)
+        server = boot()
         arguments = [f"--config={self.config}", f"--run-dir={run_dir}", f"--port={status_port}"]
         sidecar = self._start(
             [sys.executable, "-m", "drafttable_sidecar", *arguments], env=os.environ | {"POD_NAME": name}
         )
         until(lambda: fetch(port, "/health"), "the server")
-        return SimpleNamespace(server=server, sidecar=sidecar, port=port, status_port=status_port)
+        return SimpleNamespace(server=server, boot=boot, sidecar=sidecar, port=port, status_port=status_port)
 
 
 def test_only_the_canary_tries_new_transitions_and_the_others_then_use_them(tmp_path, start):
@@ -180,3 +182,15 @@ def test_only_the_canary_tries_new_transitions_and_the_others_then_use_them(tmp_
         resumed = until_length(other.status_port, 8, {0})
     assert resumed.changes[: len(learned.changes)] == learned.changes
     assert all(json.loads(line)["level"] for line in other.sidecar.log.read_text().splitlines())
+
+
+def test_a_transition_that_kills_the_canary_is_made_only_once(tmp_path, start):
+    canary = Fleet(tmp_path, start).pod("canary", "--acceptance=0.4", "--token-ms=5", "--crash=3,2")
+    with Load(canary.port, 8):
+        assert canary.server.wait(90) == 1
+        restarted = canary.boot()
+        until(lambda: status(canary.status_port).unsafe_transitions, "the blame")
+        report = until_length(canary.status_port, 8, {0})
+        assert 2 not in next_steps(canary.port, 300)
+    assert [each.lengths for each in report.unsafe_transitions] == [(3, 2)]
+    assert restarted.poll() is None
