@@ -78,7 +78,18 @@ def test_a_trial_ends_by_itself_when_the_sidecar_dies(scheduler, follower, run_d
     assert scheduler.lengths() == {3}
 
 
-def test_a_restarted_engine_takes_the_learned_table_but_not_an_old_probe(scheduler, follower, run_dir):
+def test_a_restarted_engine_takes_the_learned_table_but_not_the_probe_until_it_is_asked_anew(scheduler, run_dir):
+    probing, lengths = Control(TWO, probe=[2, 0], expires_at=time.time() + 1000), []
+    run_dir.write_control(probing)
+    follower = Follower(scheduler, SETTINGS, run_dir, "0.35.0")
+    for control in (probing, probing, Control(TWO), probing):
+        run_dir.write_control(control)
+        follower.sync()
+        lengths.append(scheduler.lengths())
+    assert lengths == [{2}, {2}, {2}, {2, 0}]
+
+
+def test_a_probe_past_its_lease_is_not_made(scheduler, follower, run_dir):
     run_dir.write_control(Control(TWO, probe=[2, 0], expires_at=time.time() - 1))
     follower.sync()
     assert scheduler.lengths() == {2}
