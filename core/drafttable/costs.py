@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ Grid = NDArray[np.float64]
 
 SPIKE = 1.05
 """Step time does not fall as the batch grows, so a cell this far beyond both neighbours is suspect."""
+SPIKE_IN_TURNS = 1.1
 
 
 class Spike(NamedTuple):
@@ -110,17 +112,27 @@ def _without_spikes(profile: Profile, length: int) -> tuple[list[float], list[Sp
     # The last cell has no neighbour to tell a spike from a cliff, so it stands.
     suspects = [index for index in range(len(row) - 1) if repeats[index] < 2 and len(row) > 2]
 
-    def between(index: int) -> float:
+    # Our tuner times a batch size's lengths in turns, so there a slow moment lifts them all, and none is too low.
+    in_turns = profile.repeats is not None
+
+    def line(times: list[float], index: int) -> float:
         around = [index - 1, index + 1] if index else [1]
-        return float(np.interp(sizes[index], [sizes[i] for i in around], [row[i] for i in around]))
+        return float(np.interp(sizes[index], [sizes[i] for i in around], [times[i] for i in around]))
+
+    def level(index: int) -> float:
+        others = [times[index] / line(times, index) for other, times in profile.step_ms.items() if other != length]
+        return max(median_low(others), 1) if in_turns and others else 1
+
+    def between(index: int) -> float:
+        return line(row, index) * level(index)
 
     # High cells go first: a sound cell between two high ones would look like a dip.
     for index in suspects:
         neighbours = (row[index - 1], row[index + 1]) if index else (row[1], row[2])
-        if row[index] > SPIKE * max(neighbours):
+        if row[index] > (SPIKE_IN_TURNS if in_turns else SPIKE) * max(neighbours) * level(index):
             row[index] = between(index)
     for index in suspects:
-        if index and row[index] * SPIKE < min(row[index - 1], row[index + 1]):
+        if index and not in_turns and row[index] * SPIKE < min(row[index - 1], row[index + 1]):
             row[index] = between(index)
     cells = zip(sizes, measured, row, strict=True)
     return row, [Spike(size, length, was, round(now, 3)) for size, was, now in cells if was != now]

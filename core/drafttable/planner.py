@@ -11,6 +11,8 @@ from drafttable.errors import InputError
 from drafttable.table import Table
 
 TOLERANCE = 0.01
+SURE_ERRORS = 1.5
+"""A loss within this many standard errors of nothing may be noise, so it makes no range."""
 
 
 def losses(costs: Costs, acceptance: Sequence[float]) -> Grid:
@@ -25,9 +27,12 @@ def losses(costs: Costs, acceptance: Sequence[float]) -> Grid:
 def sure_losses(costs: Costs, acceptance: Sequence[float]) -> Grid:
     """`losses`, less what the noise in the two cells could explain."""
     loss = losses(costs, acceptance)
+    return np.asarray(np.maximum(loss - _standard_errors(costs, loss), 0))
+
+
+def _standard_errors(costs: Costs, loss: Grid) -> Grid:
     winner = np.where(costs.usable, loss, np.inf).argmin(axis=0)
-    winner_spread = costs.spread[winner, np.arange(costs.max_batch_size)]
-    return np.asarray(np.maximum(loss - np.hypot(costs.spread, winner_spread), 0))
+    return np.asarray(np.hypot(costs.spread, costs.spread[winner, np.arange(costs.max_batch_size)]))
 
 
 def plan(costs: Costs, acceptance: Sequence[float], tolerance: float = TOLERANCE) -> Table:
@@ -36,8 +41,9 @@ def plan(costs: Costs, acceptance: Sequence[float], tolerance: float = TOLERANCE
     Of the tables with that few ranges it is the one that loses least, which puts each edge where two
     lengths cross rather than where the tolerance runs out.
     """
-    good_enough = costs.usable & (sure_losses(costs, acceptance) <= tolerance)
-    price = np.where(good_enough, losses(costs, acceptance), np.inf)
+    loss = losses(costs, acceptance)
+    good_enough = costs.usable & (loss <= np.maximum(tolerance, SURE_ERRORS * _standard_errors(costs, loss)))
+    price = np.where(good_enough, loss, np.inf)
     # Each loss is below 1, so one more range always costs more than any saving in loss.
     return cheapest_table(costs.lengths, price, range_price=costs.max_batch_size + 1)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,28 +16,30 @@ from numpy.typing import NDArray
 from drafttable.profile import Profile
 
 Visit = Mapping[int, float]
-"""Step time in ms by length, all measured in turns on one held batch."""
+"""Step time in ms by length, all measured in turns on one held batch. A repeat may leave lengths out."""
 
 AGREE = 0.06
-"""Visits further apart than this, or than four times the usual scatter, do not measure the same thing."""
-POOLED_VISITS = 4
+"""Visits further apart than this, or than five times the usual scatter, do not measure the same thing."""
+POOLED_VISITS = 8
 """A cell has few visits, so its scatter leans on that of all cells, as if on this many of its own."""
+
+Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class _Column:
-    log_ms: NDArray[np.float64]
+    log_ms: Floats
     repeats: NDArray[np.int64]
-    squares: NDArray[np.float64]
+    squares: Floats
 
 
 def summarize(visits: Mapping[int, Sequence[Visit]], acceptance: Sequence[float]) -> Profile:
-    """`visits` is by batch size."""
+    """`visits` is by batch size. The first to each has every length."""
     sizes = sorted(visits)
     lengths = sorted(visits[sizes[0]][0])
-    logs = [np.log([[visit[length] for length in lengths] for visit in visits[size]]) for size in sizes]
-    agree = max(AGREE, 4 * _scatter(logs))
-    columns = [_column(each, agree) for each in logs]
+    rows = [tuple(tuple(visit.get(length) for length in lengths) for visit in visits[size]) for size in sizes]
+    agree = max(AGREE, round(5 * _scatter(rows), 2))
+    columns = [_column(each, agree) for each in rows]
 
     repeats = np.array([column.repeats for column in columns]).T
     squares = np.array([column.squares for column in columns]).T
@@ -52,33 +55,49 @@ def summarize(visits: Mapping[int, Sequence[Visit]], acceptance: Sequence[float]
     )
 
 
-def _scatter(logs: Sequence[NDArray[np.float64]]) -> float:
-    """The usual standard deviation of a cell between visits, judged by the quiet half so outliers do not count."""
-    changes = [np.diff(np.diff(each, axis=0), axis=1).ravel() for each in logs]
-    every = np.abs(np.concatenate(changes))
-    return float(np.median(every)) / 0.6745 / 2 if every.size else 0
+_Rows = tuple[tuple[float | None, ...], ...]
+"""A row for each visit to one batch size, and a column for each length."""
 
 
-def _column(logs: NDArray[np.float64], agree: float) -> _Column:
-    """`logs` has a row for each visit and a column for each length."""
-    count = logs.shape[1]
-    level = np.sort(logs - logs.min(axis=0), axis=1)[:, (count - 1) // 2]
-    for _ in range(2):
+def _scatter(sizes: Sequence[_Rows]) -> float:
+    """The usual standard deviation of a cell between visits, judged by the quiet third so outliers do not count."""
+    changes = np.concatenate([np.diff(np.diff(_logs(rows), axis=0), axis=1).ravel() for rows in sizes])
+    changes = np.abs(changes[np.isfinite(changes)])
+    return float(np.quantile(changes, 1 / 3)) / 0.4307 / 2 if changes.size else 0
+
+
+def _logs(rows: _Rows) -> Floats:
+    return np.asarray(np.log(np.array(rows, dtype=float)))
+
+
+@lru_cache(maxsize=256)  # The engine waits while this runs, and a round changes few columns.
+def _column(rows: _Rows, agree: float) -> _Column:
+    """Fits each time as its visit's level plus its length's centre."""
+    logs = _logs(rows)
+    excess = np.sort(logs - np.nanmin(logs, axis=0), axis=1)
+    # Most of a visit's cells may be outliers, so its level comes from those near its lowest.
+    near = (excess <= excess[:, :1] + 2 * agree).sum(axis=1)
+    level = excess[np.arange(len(logs)), (near - 1) // 2]
+    for _ in range(5):
         shape = logs - level[:, None]
         sound = np.array([_agreeing(cell, agree) for cell in shape.T]).T
-        centre = (shape * sound).sum(axis=0) / sound.sum(axis=0)
-        level = level + ((shape - centre) * sound).sum(axis=1) / np.maximum(sound.sum(axis=1), 1)
-    residuals = (logs - level[:, None] - centre) * sound
-    # Fitting each visit's level used up one of its `count` values.
-    squares = (residuals**2).sum(axis=0) * count / max(count - 1, 1)
-    return _Column(centre + np.sort(level)[(len(level) - 1) // 2], sound.sum(axis=0), squares)
+        centre = np.where(sound, shape, 0).sum(axis=0) / sound.sum(axis=0)
+        kept = sound.sum(axis=1)
+        off = shape - centre
+        level = level + np.where(kept, np.where(sound, off, 0).sum(axis=1) / np.maximum(kept, 1), np.nanmin(off, 1))
+    # A visit's level uses up one of its values, so a visit with one sound value confirms nothing.
+    telling = sound & ((kept > 1) | (logs.shape[1] == 1))[:, None]
+    residuals = np.where(telling, logs - level[:, None] - centre, 0)
+    squares = (residuals**2 * (kept / np.maximum(kept - 1, 1))[:, None]).sum(axis=0)
+    return _Column(centre + np.sort(level)[(len(level) - 1) // 2], np.maximum(telling.sum(axis=0), 1), squares)
 
 
-def _agreeing(values: NDArray[np.float64], agree: float) -> NDArray[np.bool_]:
+def _agreeing(values: Floats, agree: float) -> NDArray[np.bool_]:
     """The lowest group of visits that agree, or the lowest visit alone if no two do."""
+    lowest = np.nanmin(values)
     for low in np.sort(values):
         group = (values >= low) & (values <= low + agree)
-        # Two high outliers can agree by chance, so they do not outvote a lower visit until there are three.
-        if group.sum() >= (2 if low == values.min() else 3):
-            return np.asarray(group)
-    return np.asarray(values == values.min())
+        # High outliers can agree by chance, so they do not outvote a lower visit until there are four.
+        if group.sum() >= (2 if low == lowest else 4):
+            return np.asarray(group | (np.abs(values - values[group].mean()) <= agree / 2))
+    return np.asarray(values == lowest)

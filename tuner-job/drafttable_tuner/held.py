@@ -25,7 +25,8 @@ KV_SLACK_TOKENS = 2 * GROWTH_TOKENS
 
 
 class DoesNotFitError(Exception):
-    def __init__(self, held: int) -> None:
+    def __init__(self, wanted: int, held: int) -> None:
+        self.wanted = wanted
         self.held = held
 
 
@@ -43,7 +44,8 @@ class HeldBatch:
         self._requests: list[asyncio.Task[None]] = []
         self._grown = 0.0
         self._tokens = 0
-        self._length = server.engine.max_length
+        self.length = server.engine.max_length
+        """The last that `follow` asked for."""
 
     def kv_capacity(self, most: int) -> int:
         """How many slots the KV cache should hold, up to `most`."""
@@ -74,10 +76,10 @@ class HeldBatch:
     async def follow(self, size: int, lengths: Sequence[int]) -> None:
         """Switch to each length in turn, and see the engine carry on with it."""
         for length in lengths:
-            if length != self._length or len(self._requests) != size:
+            if length != self.length or len(self._requests) != size:
                 await self._hold_at(size)
+                self.length = length
                 await self._run(Control(Table.constant(length, 1)), SETTLE_STEPS)
-                self._length = length
 
     async def release(self) -> None:
         await self._server.client.cancel(self._requests)
@@ -116,7 +118,7 @@ class HeldBatch:
     @staticmethod
     def _check_fit(report: Report, start: Report, size: int, patience: int) -> None:
         if report.counts.preemptions > start.counts.preemptions or report.counts.steps > patience:
-            raise DoesNotFitError(min(report.batch_size, size - 1))
+            raise DoesNotFitError(size, min(report.batch_size, size - 1))
 
     async def _hold(self, slot: int) -> None:
         context = self._context(slot)

@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 from drafttable.formats import Settings
 from drafttable.joblog import Request
 from drafttable.profile import BootCost, Profile, PromptSummary
-from drafttable_tuner import acceptance, survey, workload
+from drafttable_tuner import acceptance, survey, validity, workload
 from drafttable_tuner.errors import EngineFailedError, TuningError
 from drafttable_tuner.held import DoesNotFitError, HeldBatch
 from drafttable_tuner.progress import Tracker
@@ -65,7 +65,7 @@ class Profiler:
         lengths = [length for length in engine.reach if length or not no_zero]
         if len(self._boots) == 1:
             self._tracker.begin("Acceptance")
-            self.workload = await workload.prepare(server, self._sample, self._request.sampling)
+            self.workload = await server.run(workload.prepare(server, self._sample, self._request.sampling))
             self._measured = await acceptance.measure(server, self.workload, self._tracker.update)
             self._transitions = Transitions(lengths)
 
@@ -73,9 +73,8 @@ class Profiler:
         # Only so far does every length have its graphs: the boot table has one batch size for each.
         limit = min(self._request.max_batch_size, *(engine.reach[length] for length in lengths))
         top = batch.kv_capacity(limit)
-        await self._try_transitions(batch, min(top, TRANSITION_BATCH_SIZE))
-        profile = await self._time_steps(batch, top)
-        survey.check(profile)
+        profile = (await self._measure_within_capacity(batch, top)).replace(engine=engine)
+        validity.check(profile)
 
         notes = [*self._sample.notes, *self.workload.notes, *self._measured.notes, *server.boot.warnings]
         if no_zero:
@@ -87,7 +86,6 @@ class Profiler:
             for each in self._transitions.unsafe
         ]
         return profile.replace(
-            engine=engine,
             speculative=server.boot.speculative,
             own_table=server.boot.own_table,
             graph_batch_size=self._request.max_batch_size,
@@ -103,11 +101,33 @@ class Profiler:
             notes=notes,
         )
 
+    async def _measure_within_capacity(self, batch: HeldBatch, top: int) -> Profile:
+        """The KV cache may hold fewer requests than its size says. Then measure no further than it does."""
+        plan = None
+        for _ in range(MOST_OVERFLOWS + 1):
+            try:
+                if not plan:
+                    await self._try_transitions(batch, min(top, TRANSITION_BATCH_SIZE))
+                    self._tracker.begin("StepTimes")
+                    plan = survey.Survey(top, set(self._transitions.round_trip()), self._measured.rates)
+                plan.lower_top(top)
+                return await self._time_steps(batch, plan)
+            except DoesNotFitError as error:
+                failed_at, top = error.wanted, max(1, int(0.9 * error.held))
+                if error.held < 1:
+                    break
+                await batch.release()
+        raise TuningError(
+            "InvalidProfile",
+            f"requests keep being preempted or left waiting, even at batch size {failed_at}. The KV "
+            "cache is too small for these prompts, or something else is sending requests",
+        )
+
     async def _try_transitions(self, batch: HeldBatch, size: int) -> None:
         """One pair at a time, so that a failure has one suspect."""
-        self._tracker.begin("Transitions")
-        longest = self._transitions.lengths[0]
-        while way := self._transitions.next_untried(longest):
+        if self._tracker.phase != "Transitions":
+            self._tracker.begin("Transitions")
+        while way := self._transitions.next_untried(batch.length):
             *approach, there, other = way
             await batch.follow(size, [*approach, there])
             try:
@@ -116,27 +136,16 @@ class Profiler:
                 self._transitions.record(there, other, str(error))
                 raise _BadSwitchError from error
             self._transitions.record(there, other)
-            await batch.follow(size, approach[::-1])
             self._tracker.update(self._transitions.done)
+        await batch.follow(size, self._transitions.way(batch.length, self._transitions.lengths[0]))
 
-    async def _time_steps(self, batch: HeldBatch, top: int) -> Profile:
-        self._tracker.begin("StepTimes")
-        plan = survey.Survey(top, self._measured.rates)
-        route, overflows = self._transitions.round_trip(), 0
-        while sizes := plan.next_round():
-            try:
-                for size in sizes:
-                    started = time.monotonic()
-                    plan.record(size, await batch.time_steps(size, route), time.monotonic() - started)
-                    self._tracker.update(plan.done)
-            except DoesNotFitError as error:
-                overflows += 1
-                if overflows > MOST_OVERFLOWS or error.held < 1:
-                    raise TuningError(
-                        "InvalidProfile",
-                        f"requests keep being preempted or left waiting, even at batch size {size}. The KV "
-                        "cache is too small for these prompts, or something else is sending requests",
-                    ) from None
-                await batch.release()
-                plan.lower_top(max(1, int(0.9 * error.held)))
+    async def _time_steps(self, batch: HeldBatch, plan: survey.Survey) -> Profile:
+        # With a switch to avoid, one safe round of all lengths goes on unbroken from visit to visit.
+        safe_route = self._transitions.round_trip() if self._transitions.unsafe else None
+        while errands := plan.next_round():
+            for size, lengths in errands:
+                started = time.monotonic()
+                visit = await batch.time_steps(size, safe_route or lengths[::-1])
+                plan.record(size, visit, time.monotonic() - started)
+                self._tracker.update(plan.done)
         return plan.profile()

@@ -20,11 +20,15 @@ class Transitions:
         tried = {*self._safe, *(each.lengths for each in self.unsafe)}
         ways = self._ways_from(current)
         for pair in combinations(self.lengths, 2):
-            if pair not in tried:
+            if pair not in tried and not any(self._is_hopeless(length) for length in pair if length not in ways):
                 for there, other in (pair, pair[::-1]):
                     if there in ways:
                         return [*ways[there], other]
         return None
+
+    def _is_hopeless(self, length: int) -> bool:
+        """A length that failed from two others is itself the trouble, and every further try would cost a boot."""
+        return sum(length in each.lengths for each in self.unsafe) >= 2
 
     def record(self, one: int, other: int, failure: str | None = None) -> None:
         pair = max(one, other), min(one, other)

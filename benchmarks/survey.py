@@ -1,0 +1,89 @@
+"""How long profiling takes, and how well the tables of two runs agree.
+
+    python -m benchmarks.survey [--runs N]                  simulated engines
+    python -m benchmarks.survey [--runs N] -- vllm serve    a real one
+
+The targets are at most 60 s for four lengths up to batch 256 on a 4B model, and 1% at every batch size.
+"""
+
+from __future__ import annotations
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from drafttable.costs import Costs
+from drafttable.planner import TOLERANCE, losses, plan
+from drafttable.profile import Profile
+from tests.tuner.simulated import survey, true_loss, truths
+
+TARGET_S = 60
+FIRST_SEED = 1000
+"""The survey's constants were chosen on lower ones."""
+
+
+def simulated(runs: int) -> None:
+    print(f"Simulated, {runs} runs each. A difference or a loss is the worst over all batch sizes.")
+    print("engine                      lengths  top  most s  pairs within 1%  difference: median  90%  worst loss")
+    for name, truth in truths().items():
+        surveys = [survey(truth, FIRST_SEED + seed) for seed in range(runs)]
+        lost = [true_loss(truth, each.profile()) for each in surveys]
+        gaps = np.array([np.abs(one - other).max() for one, other in combinations(lost, 2)])
+        print(
+            f"{name:28}{len(truth.lengths):7}{truth.batch_sizes[-1]:5}{max(each.seconds for each in surveys):8.0f}"
+            f"{np.mean(gaps <= TOLERANCE):17.0%}{np.median(gaps):20.1%}{np.quantile(gaps, 0.9):5.1%}"
+            f"{np.max(lost):12.1%}",
+            flush=True,
+        )
+
+
+def tune(command: list[str]) -> Profile:
+    with tempfile.TemporaryDirectory() as out:
+        program = Path(sys.executable).with_name("drafttable")
+        subprocess.run(
+            [program, "tune", "--no-verify", "--max-batch-size=256", f"--out={out}", "--", *command], check=True
+        )
+        return Profile.from_json(Path(out, "profile.json").read_text(), "profile.json")
+
+
+def difference(one: Profile, other: Profile) -> float:
+    """The truth is unknown, so each profile judges both tables, and the harsher judgement counts."""
+    tables = [plan(Costs.of(each), each.acceptance) for each in (one, other)]
+    gaps = []
+    for judge in (one, other):
+        costs = Costs.of(judge, max_batch_size=min(one.batch_sizes[-1], other.batch_sizes[-1]))
+        first, second = (costs.along(table, losses(costs, judge.acceptance)) for table in tables)
+        gaps.append(float(np.abs(first - second).max()))
+    return max(gaps)
+
+
+def real(runs: int, command: list[str]) -> bool:
+    profiles = [tune(command) for _ in range(runs)]
+    seconds = [sum(each.seconds.values()) - each.seconds["Booting"] for each in profiles if each.seconds]
+    worst = max(difference(*pair) for pair in combinations(profiles, 2))
+    print(f"\n{profiles[0].engine}")
+    print(f"Seconds after boot: {', '.join(f'{each:.0f}' for each in seconds)} (target {TARGET_S})")
+    print(f"Largest difference between two tables: {worst:.1%} (target {TOLERANCE:.0%})")
+    return max(seconds) <= TARGET_S and worst <= TOLERANCE
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--runs", type=int, help="default: 40 simulated, or 2 real")
+    parser.add_argument("command", nargs="*")
+    args = parser.parse_args()
+    if args.runs is not None and args.runs < 2:
+        parser.error("--runs: it takes two to compare")
+    if args.command:
+        return not real(args.runs or 2, args.command)
+    simulated(args.runs or 40)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
