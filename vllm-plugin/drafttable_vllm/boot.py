@@ -46,9 +46,8 @@ class Booter:
         with contextlib.suppress(Exception):  # Not every entry point is a server.
             keys = getattr(args, "api_key", None) if self._settings.tuning else None
             key = keys[0] if isinstance(keys, list) and keys else keys or None
-            self._address = Address(
-                args.host or "", self._settings.port or int(args.port), bool(args.ssl_certfile), key
-            )
+            address = Address(args.host or "", self._settings.port or int(args.port), bool(args.ssl_certfile), key)
+            self._address = None if getattr(args, "uds", None) else address
         return original(cls, args)
 
     def create_engine_config(self, original: Callable[..., Any], args: Any, *rest: Any, **named: Any) -> Any:

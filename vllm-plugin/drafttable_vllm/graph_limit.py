@@ -11,7 +11,8 @@ BY_REQUESTS = "max_decode_cudagraph_capture_requests"
 BY_TOKENS = "max_cudagraph_capture_size"
 """The only limit in older versions. It raises prefill graphs too, so it is kept modest."""
 MIXED_BY_TOKENS = "max_prefill_cudagraph_capture_tokens"
-LARGEST_DEFAULT_TOKENS = 512
+DEFAULT_TOKENS = 512
+BLACKWELL_DEFAULT_TOKENS = 1024
 MOST_TOKENS = 2048
 
 SIZE_OPTIONS = (
@@ -30,9 +31,23 @@ def graph_limit(config: Any, batch_size: int | None, mixed_tokens: int | None = 
         return {}
     if any(getattr(compilation, option, None) is not None for option in SIZE_OPTIONS):
         return {}
-    requests = min(batch_size, config.scheduler_config.max_num_seqs)
-    if hasattr(compilation, BY_REQUESTS):
-        return {BY_REQUESTS: requests} | ({MIXED_BY_TOKENS: mixed_tokens} if mixed_tokens else {})
-    tokens = min(requests * (config.speculative_config.num_speculative_tokens + 1), MOST_TOKENS)
-    tokens = max(tokens, mixed_tokens or 0)
-    return {BY_TOKENS: tokens} if tokens > LARGEST_DEFAULT_TOKENS else {}
+    most_requests, blackwell = config.scheduler_config.max_num_seqs, _is_blackwell()
+    default = BLACKWELL_DEFAULT_TOKENS if blackwell else DEFAULT_TOKENS
+    tokens = min(batch_size, most_requests) * (config.speculative_config.num_speculative_tokens + 1)
+    if not hasattr(compilation, BY_REQUESTS):
+        tokens = max(min(tokens, MOST_TOKENS), mixed_tokens or 0)
+        return {BY_TOKENS: tokens} if tokens > default else {}
+    limits = {MIXED_BY_TOKENS: mixed_tokens} if mixed_tokens else {}
+    # Never below the default: every request on Blackwell, and elsewhere one for each token at length 0.
+    if tokens > default and not blackwell:
+        limits[BY_REQUESTS] = min(max(batch_size, DEFAULT_TOKENS), most_requests)
+    return limits
+
+
+def _is_blackwell() -> bool:
+    try:
+        from vllm.platforms import current_platform
+
+        return bool(current_platform.is_device_capability_family(100))
+    except Exception:
+        return False
