@@ -9,8 +9,10 @@ import argparse
 import asyncio
 import itertools
 import json
+import math
 import os
 import random
+import subprocess
 import sys
 import time
 from importlib.metadata import entry_points
@@ -46,7 +48,15 @@ def parse():
     parser.add_argument("--really-holds", type=int, default=10**6, help="more requests than this are preempted")
     parser.add_argument("--stall", type=pair, help="on a switch between these two lengths")
     parser.add_argument("--crash", type=pair, help="on a switch between these two lengths")
-    for flag in ("mamba", "graphs", "no-seams", "no-tokenizer", "boot-error", "dies-speculating"):
+    parser.add_argument("--draft-ms", type=float, default=0, help="simulated time for each guess of a step's draft")
+    parser.add_argument("--crash-at", type=int, help="as soon as this length is used")
+    parser.add_argument("--crash-after", type=int, help="this many steps")
+    parser.add_argument("--load-noise", type=float, default=0, help="slow swings of the step time with no table")
+    parser.add_argument("--preempts", action="store_true", help="in every step")
+    parser.add_argument("--uds")
+    parser.add_argument("--child", action="store_true", help="start a worker that ignores SIGTERM")
+    parser.add_argument("--quotes-prompts", action="store_true", help="and dies of the first")
+    for flag in ("mamba", "graphs", "no-seams", "no-tokenizer", "boot-error", "dies-speculating", "hangs-at-boot"):
         parser.add_argument(f"--{flag}", action="store_true")
     parser.set_defaults(ssl_certfile=None)
     return parser.parse_args()
@@ -150,7 +160,9 @@ class Engine:
 
         has_table = self.scheduler.dynamic_sd_lookup is not None
         decoded = len(batch) + sum(map(len, drafts.values()))
-        step_ms = flags.step_ms + flags.token_ms * decoded + flags.table_ms * has_table
+        step_ms = flags.step_ms + flags.token_ms * decoded + flags.table_ms * has_table + flags.draft_ms * length
+        if not has_table:
+            step_ms /= 1 + flags.load_noise * math.sin(clock)
         clock += step_ms * self.random.lognormvariate(0, flags.noise) / 1000
         if flags.real_time:
             await asyncio.sleep(step_ms / 1000)
@@ -161,7 +173,7 @@ class Engine:
             scheduled_new_reqs=new,
             num_spec_tokens_to_schedule=length,
             finished_req_ids=self.running - batch.keys(),
-            preempted_req_ids=wanted.keys() - batch.keys(),
+            preempted_req_ids=batch.keys() if flags.preempts else wanted.keys() - batch.keys(),
         )
         self.scheduler.update_from_output(scheduled, SimpleNamespace(req_ids=list(batch), sampled_token_ids=sampled))
         self.running = set(batch)
@@ -175,7 +187,7 @@ class Engine:
         lookup = self.scheduler.dynamic_sd_lookup
         length = self.scheduler.num_spec_tokens if lookup is None else lookup[batch_size]
         switch, self.length = {self.length, length}, length
-        if switch == flags.crash:
+        if switch == flags.crash or length == flags.crash_at or sum(self.steps_by_length.values()) == flags.crash_after:
             print("RuntimeError: CUDA error: an illegal memory access was encountered", flush=True)
             os._exit(1)
         if switch == flags.stall:
@@ -228,6 +240,9 @@ class Engine:
         if flags.no_tokenizer:
             raise web.HTTPBadRequest
         words = " ".join(each["content"] for each in (await http.json())["messages"]).split()
+        if flags.quotes_prompts:
+            print(f"ERROR jinja2.TemplateError: cannot render {' '.join(words)!r}", flush=True)
+            os._exit(1)
         return web.json_response({"tokens": [len(word) for word in words]})
 
     async def metrics(self, _):
@@ -247,6 +262,11 @@ async def main():
     time.perf_counter = lambda: clock
     load_plugins()
     config = EngineArgs.from_cli_args(flags).create_engine_config()
+    if flags.child:
+        subprocess.Popen(["sh", "-c", "trap '' TERM; while sleep 1; do :; done", *sys.argv])
+    if flags.hangs_at_boot:
+        print("INFO Waiting for the weights to download", flush=True)
+        await asyncio.Event().wait()
     if flags.boot_error or (flags.dies_speculating and config.speculative_config):
         print("(EngineCore pid=7) ERROR [core.py:1] torch.OutOfMemoryError: CUDA out of memory.")
         sys.exit("RuntimeError: Engine core initialization failed. See root cause above.")

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shlex
+import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -42,6 +44,14 @@ from drafttable_vllm.install import environment, install
 @click.option("--max-load", type=click.IntRange(1), help="The verdict ignores more open requests than this.")
 @click.option("--allow-length-zero", is_flag=True, help="Consider length 0 on hybrid and Mamba models too.")
 @click.option("--deadline", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Give up after this.")
+@click.option(
+    "--stall-timeout",
+    type=click.IntRange(1),
+    default=120,
+    show_default=True,
+    metavar="SECONDS",
+    help="An engine that makes no step for this long has stalled.",
+)
 @click.option("--server-log", type=FILE, help="Append vLLM's own output to this file.")
 @json_option
 @command_argument
@@ -62,10 +72,14 @@ def tune(
     _check_writable(out, server_log)
     with tempfile.TemporaryDirectory(prefix="drafttable-") as site, _progress() as on_progress:
         install(Path(site))
-        launcher = Launcher(command, environment(Path(site), os.environ), log=server_log)
+        launcher = Launcher(
+            command, environment(Path(site), os.environ), stall_s=flags["stall_timeout"], log=server_log
+        )
         profile = run(launcher, request, prompts, on_progress)
     bundle = Bundle.build(profile=profile, speculative=request.speculative, adaptation=None)
     assert bundle.table  # Only a bundle with no profile can lack one.
+    if profile.verdict and profile.verdict.outcome == "Inconclusive" and (out / PROFILE_FILE).exists():
+        out = out / "inconclusive"  # It is no reason to give up an earlier result.
     _write_all(out, bundle.results())
     if as_json:
         result = {
@@ -73,10 +87,15 @@ def tune(
             "gain": gain_of(profile, bundle.table).to_data(),
             "verdict": profile.verdict.outcome if profile.verdict else None,
             "notes": profile.notes,
+            "out": str(out),
         }
         click.echo(json.dumps(result))
     else:
         click.echo(f"{summary(profile, bundle.table)}\n\nWritten to {out}: {', '.join(sorted(bundle.results()))}")
+        drafter = ["--speculative", json.dumps(request.speculative)] if request.speculative else []
+        click.echo(
+            f"To serve it: {shlex.join(['drafttable', 'serve', '--profile', str(out), *drafter])} -- vllm serve ..."
+        )
 
 
 def _request(flags: dict[str, Any]) -> Request:
@@ -106,12 +125,21 @@ def _check_writable(out: Path, log: Path | None) -> None:
 
 def _write_all(out: Path, files: dict[str, str]) -> None:
     """Earlier results are replaced only once all the new ones are on disk."""
-    with tempfile.TemporaryDirectory(prefix=".writing-", dir=out) as name:
-        for file, text in files.items():
-            (Path(name) / file).write_text(f"{text}\n", encoding="utf-8")
-        (out / COMPILATION_FILE).unlink(missing_ok=True)
-        for file in sorted(files, key=lambda file: file != PROFILE_FILE):
-            (Path(name) / file).replace(out / file)
+    handlers = {each: signal.signal(each, signal.SIG_IGN) for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    try:
+        out.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".writing-", dir=out) as name:
+            for file, text in files.items():
+                (Path(name) / file).write_text(f"{text}\n", encoding="utf-8")
+            (out / COMPILATION_FILE).unlink(missing_ok=True)
+            for file in sorted(files, key=lambda file: file != PROFILE_FILE):
+                (Path(name) / file).replace(out / file)
+    except OSError as error:
+        click.echo(files[PROFILE_FILE], err=True)
+        raise InputError(f"{out}: cannot be written to: {error.strerror}. The profile is printed above") from None
+    finally:
+        for each, handler in handlers.items():
+            signal.signal(each, handler)
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ STEPWISE_DRAFTERS = ("eagle", "eagle3", "mtp", "draft_model")
 
 def upgrade_advice(engine: Engine, table: Table) -> str | None:
     version = release(engine.vllm_version)
-    if version >= RECOMMENDED:
+    if version >= RECOMMENDED or version <= (0, 1):  # The latter is a build from source, with no version.
         return None
     gains = []
     shortened = [each for each in table.ranges if each.length < engine.max_length]

@@ -22,6 +22,11 @@ WIDEST_TIE = 0.05
 Windows = Annotated[list[Annotated[float, Field(gt=0, allow_inf_nan=False)]], Field(min_length=2)]
 
 
+def relative_error(windows: list[float]) -> float:
+    """The standard error, as a share of the mean."""
+    return statistics.stdev(windows) / math.sqrt(len(windows)) / statistics.fmean(windows)
+
+
 class Load(Model):
     """Tokens per second with this many requests always open, in each of several windows."""
 
@@ -39,9 +44,7 @@ class Load(Model):
         return statistics.fmean(self.tokens_per_second[option])
 
     def error(self, option: Option) -> float:
-        """The standard error, as a share of the mean."""
-        windows = self.tokens_per_second[option]
-        return statistics.stdev(windows) / math.sqrt(len(windows)) / self.mean(option)
+        return relative_error(self.tokens_per_second[option])
 
     def loss(self, option: Option, errors: float = 0) -> float:
         """The share lost to the best other option, with their gap moved by that many standard errors."""

@@ -1,5 +1,7 @@
 """Why tuning stopped."""
 
+import asyncio
+
 from drafttable.errors import DraftTableError
 
 
@@ -13,3 +15,7 @@ class TuningError(DraftTableError):
 
 class EngineFailedError(TuningError):
     """The engine crashed or stalled, and has to be started again."""
+
+
+class StoppedError(asyncio.CancelledError):
+    """A cancellation, with what vLLM had last said. It may be why a deadline passed, or a user lost patience."""

@@ -7,21 +7,24 @@ import contextlib
 import dataclasses
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 
-from drafttable.formats import Boot, Control, Engine, Report, Settings, encode
+from drafttable.formats import Address, Boot, Control, Engine, Report, Settings, encode
 from drafttable.profile import BootCost
 from drafttable.rundir import RUN_DIR_VARIABLE, SETTINGS_VARIABLE, RunDir
 from drafttable_tuner import output
 from drafttable_tuner.client import Client
-from drafttable_tuner.errors import EngineFailedError, TuningError
+from drafttable_tuner.errors import EngineFailedError, StoppedError, TuningError
 from drafttable_tuner.process import GRACE_S, Child
 
 POLL_S = 0.01
 BOOT_POLL_S = 0.25
 OUTPUT_TAIL_BYTES = 1 << 20
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,12 @@ class Launcher:
     """Long enough for a kernel to compile on its first use."""
     plugin_wait_s: float = 900
     """The plugin speaks before any weights load, but a wrapper script may download them first."""
+    connect_wait_s: float = 600
+    """From when the engine is up."""
     log: Path | None = None
     """Where to keep vLLM's output. By default it is thrown away."""
+    private: Sequence[str] = ()
+    """Texts of which no message may quote a part."""
 
     @contextlib.asynccontextmanager
     async def boot(self, settings: Settings, purpose: str, tuning: bool = True) -> AsyncIterator[Server]:
@@ -52,6 +59,8 @@ class Launcher:
                 await server.start(purpose, settings.boot_only)
                 yield server
                 grace_s = GRACE_S
+            except asyncio.CancelledError:
+                raise StoppedError(server.last_words()) from None
             finally:
                 try:
                     await server.close()
@@ -87,13 +96,11 @@ class Server:
         if boot.problem:
             raise TuningError(boot.problem.reason, boot.problem.message)
         if not boot.address:
-            raise TuningError("NotAServer", "the command starts no HTTP server on a port. Use `vllm serve`")
+            raise TuningError(
+                "NotAServer", "the command starts no HTTP server on a port. Use `vllm serve`, without --uds"
+            )
         self.boot, self.client = boot, Client(boot.address, self._launcher.env.get("VLLM_API_KEY"))
-        while not (await self.client.connect() and (boot_only or self._run_dir.read_reports())):
-            self._check_alive("BootFailed")
-            if self.client.model and not self._run_dir.read_reports():
-                await self._expect_report()
-            await asyncio.sleep(BOOT_POLL_S)
+        await self._connect(boot.address, boot_only)
         if not boot_only:
             self.engine = self.report().engine
         graph_seconds, graph_gib = output.graph_cost(self._output())
@@ -104,6 +111,23 @@ class Server:
             graph_seconds=graph_seconds,
             graph_gib=graph_gib,
         )
+        self._log_start = self._log.stat().st_size  # An error that the boot survived explains no later failure.
+
+    async def _connect(self, address: Address, boot_only: bool) -> None:
+        engine_up_at = time.monotonic()
+        while not (await self.client.connect() and (boot_only or self._run_dir.read_reports())):
+            self._check_alive("BootFailed")
+            if not self._run_dir.read_reports():
+                engine_up_at = time.monotonic()
+                if self.client.model:
+                    await self._expect_report()
+            elif time.monotonic() - engine_up_at > self._launcher.connect_wait_s:
+                raise TuningError(
+                    "Unreachable",
+                    f"the engine is up, but nothing answers at {address.url}. The tuner needs plain HTTP, or TLS "
+                    f"without client certificates. vLLM said: {self.last_words()}",
+                )
+            await asyncio.sleep(BOOT_POLL_S)
 
     @property
     def run_dir(self) -> RunDir:
@@ -127,6 +151,20 @@ class Server:
         wanted = control.id
         return await self.wait(lambda report: report.control_id == wanted)
 
+    async def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await requests to the server. If they fail because it died, the error says why it did."""
+        results: list[T] = []
+
+        async def keep() -> None:
+            results.append(await work)
+
+        self.client.spawn(keep())
+        await self.wait(lambda _: bool(results))
+        return results[0]
+
+    def last_words(self) -> str:
+        return output.without(self._launcher.private, output.cause(self._output()))
+
     async def wait(self, done: Callable[[Report], bool]) -> Report:
         """Poll the plugin's reports until one satisfies `done`, for as long as the engine makes steps."""
         steps, moved_at = -1, 0.0
@@ -138,7 +176,8 @@ class Server:
             if report.counts.steps != steps:
                 steps, moved_at = report.counts.steps, time.monotonic()
             elif time.monotonic() - moved_at > self._launcher.stall_s:
-                raise EngineFailedError("EngineStalled", f"vLLM made no step for {self._launcher.stall_s:.0f} s")
+                stall = f"vLLM made no step for {self._launcher.stall_s:.0f} s. It last said: {self.last_words()}"
+                raise EngineFailedError("EngineStalled", stall)
             await asyncio.sleep(POLL_S)
 
     async def check(self) -> None:
@@ -146,13 +185,14 @@ class Server:
         self._check_alive("EngineCrashed")
         if (failure := self.client.failure) is None:
             return
-        if failure.reason != "RequestRejected":
+        if failure.reason == "RequestFailed":
             await asyncio.sleep(1)  # A dying server fails its requests just before it prints why.
-            raise EngineFailedError("EngineCrashed", f"{failure}. vLLM said: {output.cause(self._output())}")
+            raise EngineFailedError("EngineCrashed", f"{failure}. vLLM said: {self.last_words()}")
         raise failure
 
     async def _expect_report(self) -> None:
         await asyncio.sleep(2)
+        self._check_alive("BootFailed")
         if not self._run_dir.read_reports():
             raise TuningError(
                 "PluginNotLoaded",
@@ -171,7 +211,7 @@ class Server:
         if boot and boot.problem:
             raise TuningError(boot.problem.reason, boot.problem.message)
         how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
-        raise EngineFailedError(reason, f"vLLM {how}: {output.cause(self._output())}")
+        raise EngineFailedError(reason, f"vLLM {how}: {self.last_words()}")
 
     def _output(self) -> str:
         with self._log.open("rb") as file:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import signal
 from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from drafttable.joblog import Progress, Request
 from drafttable.profile import Profile
-from drafttable_tuner.errors import TuningError
+from drafttable_tuner.errors import StoppedError, TuningError
 from drafttable_tuner.profiler import Profiler
 from drafttable_tuner.progress import Tracker
 from drafttable_tuner.prompts import builtin_prompts, read_prompts
@@ -23,6 +24,7 @@ def tune(
 ) -> Profile:
     """However this ends, no process of the server is left."""
     sample = read_prompts(prompts) if prompts else builtin_prompts()
+    launcher = replace(launcher, private=[message.content for prompt in sample.prompts for message in prompt.messages])
     later = ["Booting", "Verifying"] * 3 if request.verify else ["Booting"]
     tracker = Tracker(["Booting", "Acceptance", "Transitions", "StepTimes", *later], request.gpus, on_progress)
 
@@ -40,8 +42,15 @@ async def _supervise(
 ) -> Profile:
     """Turn a signal or the deadline into one cancellation, and let the clean-up run to its end."""
     loop = asyncio.get_running_loop()
-    task = asyncio.ensure_future(measure())
     stopped: list[TuningError] = []
+
+    async def work() -> Profile:
+        try:
+            return await measure()
+        except StoppedError as said:
+            raise TuningError(stopped[0].reason, f"{stopped[0]}. vLLM last said: {said}") from None
+
+    task = asyncio.ensure_future(work())
 
     def stop(reason: str, cause: str) -> None:
         if not stopped:

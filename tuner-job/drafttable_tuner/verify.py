@@ -7,22 +7,26 @@ import random
 
 import numpy as np
 
+from drafttable.adaptation import Adaptation
 from drafttable.bundle import Bundle, plain_settings
 from drafttable.costs import Costs
 from drafttable.formats import Control, Report, Settings
 from drafttable.joblog import LoadRange, Request
 from drafttable.planner import losses
-from drafttable.policy import Adaptation
 from drafttable.profile import Profile
 from drafttable.table import Table
-from drafttable.verdict import Load, Option, judge
+from drafttable.verdict import Load, Option, judge, relative_error
 from drafttable_tuner.errors import EngineFailedError, TuningError
 from drafttable_tuner.progress import Tracker
 from drafttable_tuner.server import Launcher, Server
 from drafttable_tuner.workload import Workload
 
 MOST_LOADS = 5
-WINDOWS = 4
+FEWEST_WINDOWS = 4
+MOST_WINDOWS = 16
+SURE_ERROR = 0.01
+MOST_S_PER_LOAD = 32
+"""More windows follow while the standard error is above `SURE_ERROR`: they cost less than a wasted boot."""
 WINDOW_S = 2.0
 WINDOW_STEPS = 16
 """A window lasts at least that long and at least that many steps."""
@@ -67,7 +71,7 @@ async def verify(
             async with launcher.boot(settings, option) as server:
                 boots.append(server.cost)
                 if not request.verify:
-                    await _answer_once(server, workload)
+                    await server.run(server.client.complete(workload.prompts[0], workload.sampling, 8, "once"))
                     break
                 tracker.begin("Verifying")
                 await server.apply(Control(bundle.table, hysteresis=Adaptation().hysteresis))
@@ -80,14 +84,6 @@ async def verify(
 
     results = [Load(concurrency=load, tokens_per_second=each) for load, each in measured.items() if each]
     return profile.replace(boots=boots, verdict=judge(results, fixed_length) if results else None)
-
-
-async def _answer_once(server: Server, workload: Workload) -> None:
-    async def ask() -> None:
-        await server.client.complete(workload.prompts[0], workload.sampling, 8, "once")
-
-    task = server.client.spawn(ask())
-    await server.wait(lambda _: task.done())
 
 
 async def _throughput(server: Server, workload: Workload, concurrency: int) -> list[float]:
@@ -113,12 +109,23 @@ async def _throughput(server: Server, workload: Workload, concurrency: int) -> l
 
     idle = server.report()
     workers = [server.client.spawn(keep_asking()) for _ in range(concurrency)]
-    marks = [await window(await server.wait(lambda report: report.counts.tokens > idle.counts.tokens))]
-    for _ in range(WINDOWS):
-        marks.append(await window(marks[-1]))
+    before = await server.wait(lambda report: report.counts.tokens > idle.counts.tokens)
+    first = await window(before)
+    # Long prompts take many steps to fill the batch, and those steps are not the steady state.
+    while 1.05 * before.batch_size < first.batch_size < 0.9 * concurrency:
+        before, first = first, await window(first)
+    start = first
+    rates: list[float] = []
+    while not is_enough(rates, start.stepped_at - first.stepped_at):
+        end = await window(start)
+        rates.append(round(max(end.counts.tokens - start.counts.tokens, 1) / (end.stepped_at - start.stepped_at), 2))
+        start = end
     await server.client.cancel(workers)
     await server.wait(lambda report: report.batch_size == 0)
-    return [
-        round(max(end.counts.tokens - start.counts.tokens, 1) / (end.stepped_at - start.stepped_at), 2)
-        for start, end in itertools.pairwise(marks)
-    ]
+    return rates
+
+
+def is_enough(rates: list[float], seconds: float) -> bool:
+    if len(rates) < FEWEST_WINDOWS:
+        return False
+    return len(rates) >= MOST_WINDOWS or seconds >= MOST_S_PER_LOAD or relative_error(rates) <= SURE_ERROR

@@ -1,0 +1,259 @@
+"""`drafttable tune` and the tuning Job's command, against the stand-in and the real plugin."""
+
+import contextlib
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+import termios
+
+import psutil
+import pytest
+
+from drafttable.formats import TABLE_KEY
+from drafttable.joblog import REQUEST_VARIABLE, Request, last_entry
+from drafttable.profile import Profile
+from drafttable.table import Table
+from drafttable_vllm.install import environment, install
+from tests.serving import DRAFTTABLE, Load, fetch, free_port, standin, until
+
+SECRET = "the merger with Acme closes on the ninth of March"
+SHORTER = '--speculative={"num_speculative_tokens": 2}'
+
+
+class Run:
+    """One folder for results, and one port that marks every process of the server."""
+
+    def __init__(self, folder):
+        self.out, self.log, self.port, self.started = folder / "out", folder / "vllm.log", free_port(), []
+        self.prompts = folder / "prompts.jsonl"
+        self.prompts.write_text("".join(json.dumps({"prompt": f"{number}: {SECRET}"}) + "\n" for number in range(32)))
+
+    def server(self, flags):
+        return standin(self.port, "--pace-ms=0.5", "--max-num-seqs=4", *flags)
+
+    def start(self, *flags, options=("--no-verify",), command=None, **how):
+        ours = [f"--out={self.out}", f"--prompts={self.prompts}", f"--server-log={self.log}", *options]
+        how = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | how
+        command = command or self.server(flags)
+        self.started.append(subprocess.Popen([*DRAFTTABLE, "tune", *ours, "--", *command], text=True, **how))
+        return self.started[-1]
+
+    def finish(self, process):
+        self.stdout, self.stderr = process.communicate(timeout=600)
+        assert not self.processes()
+        assert "Acme" not in f"{self.stdout}{self.stderr}{self.files()}"
+        assert "Traceback" not in (self.stderr or "")
+        return process.returncode
+
+    def succeed(self, *flags, **how):
+        assert self.finish(self.start(*flags, **how)) == 0, self.stderr
+        return Profile.from_json(self.files()["profile.json"], "profile")
+
+    def fail(self, *flags, code=1, **how):
+        """The one message."""
+        assert self.finish(self.start(*flags, **how)) == code, self.stderr
+        assert (self.stdout, self.files()) == ("", {})
+        return self.stderr.splitlines()[-1]
+
+    def files(self):
+        return {path.name: path.is_file() and path.read_text() for path in self.out.glob("*")}
+
+    def result(self, name):
+        return json.loads(self.files()[f"{name}.json"])
+
+    def processes(self):
+        found = psutil.process_iter(["cmdline"])
+        return [each for each in found if f"--port={self.port}" in (each.info["cmdline"] or [])]
+
+    def served_lengths(self, *flags, options=(), concurrency=1, profile=None):
+        """The lengths that `drafttable serve` has the engine use, given this result."""
+        ours = [f"--profile={profile or self.out}", "--static", "--status-port=0", *options]
+        with subprocess.Popen([*DRAFTTABLE, "serve", *ours, "--", *self.server(flags)]) as process:
+            try:
+                with Load(self.port, concurrency) as load:
+                    until(lambda: load.answered > concurrency, "answers")
+                    page = fetch(self.port, "/metrics")
+            finally:
+                process.terminate()
+        return {int(length) for length in re.findall(r'standin_steps_total{length="(\d)"}', page)}
+
+
+@pytest.fixture
+def run(tmp_path):
+    run = Run(tmp_path)
+    yield run
+    for process in run.started:
+        process.kill()
+
+
+def test_the_profile_is_the_engines_and_the_table_that_wins_is_served(run):
+    flags = ["--max-num-seqs=32", "--graphs", "--api-key=key"]
+    profile = run.succeed(*flags, options=["--json"])
+    for length, row in profile.step_ms.items():
+        assert row == pytest.approx([20 + 2.5 * size * (length + 1) for size in profile.batch_sizes], rel=1e-3)
+    assert profile.acceptance == pytest.approx([0.7, 0.49, 0.343], abs=0.03)
+    assert [depth.first for depth in profile.acceptance_by_depth] == [0, 32, 64, 128]
+
+    table, printed = Table.parse(run.result("table")), json.loads(run.stdout)
+    assert (table.length_at(1), table.length_at(10), table.length_at(29)) == (3, 1, 0)
+    assert run.result("speculative-config")[TABLE_KEY] == printed["table"] == table.to_json()
+    assert (printed["verdict"], printed["gain"]["basis"]) == ("Table", "Measured")
+    assert [load.concurrency for load in profile.verdict.loads] == [1, *(each.first for each in table.ranges[1:]), 29]
+    assert [boot.purpose for boot in profile.boots] == ["Profile", "Table", "Fixed", "NoSpeculation"]
+    assert profile.graph_cost().startswith("11 s of a")
+    assert "GPU-minutes" in run.stderr
+    assert 1 in run.served_lengths(*flags[:2], concurrency=10)
+
+
+def test_where_merely_having_a_table_costs_the_fixed_length_is_served(run):
+    profile = run.succeed("--acceptance=1", "--table-ms=15", options=[SHORTER, "--min-load=4"])
+    assert (profile.verdict.outcome, [load.concurrency for load in profile.verdict.loads]) == ("Fixed", [4])
+    assert "adaptation is paused" in run.stdout
+    assert float(re.search(r"([\d.]+)x fixed 2", run.stdout)[1]) == pytest.approx(50 / 65, abs=0.03)
+    assert run.result("speculative-config") == {"method": "eagle3", "model": "drafter", "num_speculative_tokens": 2}
+    assert run.served_lengths() == {2}
+
+
+def test_where_guesses_never_pay_speculation_is_turned_off(run):
+    profile = run.succeed("--acceptance=0", "--table-ms=5", options=[SHORTER, "--max-load=1"])
+    assert (profile.verdict.outcome, run.result("speculative-config")) == ("NoSpeculation", None)
+    assert run.served_lengths() == {0}
+
+
+def test_an_inconclusive_verdict_says_why_and_changes_nothing(run):
+    run.out.mkdir()
+    (run.out / "profile.json").write_text("an earlier result")
+    assert run.finish(run.start("--acceptance=1", "--load-noise=0.6", options=[SHORTER, "--min-load=4"])) == 0
+    assert "Inconclusive. Throughput was too noisy to tell" in run.stdout
+    assert run.files() == {"profile.json": "an earlier result", "inconclusive": False}
+    assert run.served_lengths(profile=run.out / "inconclusive", options=[SHORTER]) == {3}
+
+
+def test_with_no_verification_the_serving_configuration_is_still_booted_and_sampling_is_the_users(run):
+    profile = run.succeed(options=["--no-verify", "--temperature=1", "--max-batch-size=2"])
+    assert (profile.verdict, [boot.purpose for boot in profile.boots]) == (None, ["Profile", "Table"])
+    assert (profile.batch_sizes, profile.acceptance[0]) == ([1, 2], pytest.approx(0.07, abs=0.02))
+    assert "(predicted)" in run.stdout
+
+
+def test_a_serving_configuration_that_does_not_boot_is_not_published(run):
+    second_boot_fails = 'test -e "$0" && exec "$@" --boot-error; touch "$0"; exec "$@"'
+    message = run.fail(command=["sh", "-c", second_boot_fails, str(run.out.with_name("booted")), *run.server([])])
+    assert re.search("with the serving configuration, .*CUDA out of memory", message)
+
+
+@pytest.mark.parametrize(("flag", "said"), [("--stall=2,1", "no step for 5 s"), ("--crash=2,1", "illegal memory")])
+def test_a_switch_that_takes_the_engine_down_is_recorded_and_never_made(run, flag, said):
+    profile = run.succeed(flag, "--max-num-seqs=8", options=["--no-verify", "--stall-timeout=5"])
+    [unsafe] = profile.unsafe_transitions
+    assert (unsafe.lengths, said in unsafe.outcome, profile.lengths) == ((2, 1), True, [0, 1, 2, 3])
+    assert not {1, 2} <= set(Table.parse(run.result("table")).reach())
+    assert "Switching between lengths 2 and 1 took the engine down" in run.stdout
+
+
+def test_a_length_that_always_crashes_is_left_out(run):
+    profile = run.succeed("--crash-at=0", "--acceptance=0")
+    assert (profile.lengths, run.result("table")) == ([1, 2, 3], [[1, 4, 1]])
+
+
+def test_a_hybrid_model_gets_no_length_zero_unless_asked(run):
+    flags = ["--mamba", "--acceptance=0", "--max-num-seqs=2"]
+    assert run.succeed(*flags, "--crash-at=0").unsafe_transitions == []
+    assert run.result("table") == [[1, 2, 1]]
+    run.succeed(*flags, options=["--no-verify", "--allow-length-zero"])
+    assert run.result("table") == [[1, 2, 0]]
+
+
+@pytest.mark.parametrize(("flag", "holds"), [("--kv-tokens=1600", 4), ("--really-holds=5", 4)])
+def test_measuring_stops_at_the_batch_that_the_kv_cache_really_holds(run, flag, holds):
+    profile = run.succeed(flag, "--max-num-seqs=16")
+    assert profile.kv_batch_size == profile.batch_sizes[-1] == holds
+    assert run.result("table")[-1][1] == 16
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--token-ms=0 --max-num-seqs=64 --acceptance=1", "the profile is flat"),
+        ("--noise=1.5 --step-ms=200", "the profile is too noisy"),
+        ("--preempts", "requests keep being preempted"),
+        ("--boot-error --child", "exited with code 1: torch.OutOfMemoryError: CUDA out of memory."),
+        ("--crash-after=20", "RuntimeError: CUDA error: an illegal memory access"),
+        ("--quotes-prompts", r"TemplateError: cannot render '\[prompt\]'"),
+        ("--version=0.30.0", "vLLM 0.30.0 is too old. Use 0.31 or later"),
+        ("--no-seams", "lacks a part that the plugin needs"),
+        ("--speculative-config=null", "the server has no drafter"),
+        ("--uds=vllm.sock", "without --uds"),
+        ("--max-model-len=12", "none of the 32 prompts leaves room for an answer"),
+        ("--no-such-flag", "error: unrecognized arguments: --no-such-flag"),
+    ],
+)
+def test_a_failure_names_its_cause_and_leaves_nothing(run, flags, message):
+    assert re.search(message, run.fail(*flags.split()))
+
+
+def test_a_command_that_drops_the_plugin_is_refused(run):
+    assert "did not load the plugin" in run.fail(command=["env", "VLLM_PLUGINS=other", *run.server([])])
+
+
+def test_bad_input_is_refused_before_a_server_starts(run):
+    assert "cannot run 'no-such-server'" in run.fail(command=["no-such-server"], code=2)
+    assert "max (2) is below min (3)" in run.fail(options=["--min-load=3", "--max-load=2"], code=2)
+    assert "cannot be written to" in run.fail(options=[f"--out={run.prompts}"], code=2)
+    run.prompts.write_text('{"prompt": "one"}\n{"prompt": \n')
+    assert "line 2" in run.fail(code=2)
+    assert run.log.read_text() == ""
+
+
+def test_a_deadline_ends_a_stuck_boot_with_vllms_last_words(run):
+    process = run.start("--hangs-at-boot", options=["--deadline=4"])
+    assert (run.finish(process), run.files()) == (1, {})
+    said = run.log.read_text().strip() or "nothing"  # A loaded machine may not have got that far.
+    assert f"the deadline of 4 s passed in phase Booting. vLLM last said: {said}" in run.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_leaves_no_process_and_the_earlier_result(run, number):
+    run.out.mkdir()
+    (run.out / "table.json").write_text("[[1, 4, 3]]")
+    process = run.start("--child", "--pace-ms=200")
+    next(line for line in process.stderr if "Acceptance" in line)
+    assert len(run.processes()) >= 3
+    process.send_signal(number)
+    if number == signal.SIGKILL:
+        until(lambda: not run.processes(), "the watchdog")
+    else:
+        assert run.finish(process) == 130
+        assert f"interrupted by {number.name} in phase Acceptance" in run.stderr
+    assert run.files() == {"table.json": "[[1, 4, 3]]"}
+
+
+def test_a_terminal_gets_a_bar(run):
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 120))
+    process, shown = run.start("--max-num-seqs=1", stderr=theirs), b""
+    os.close(theirs)
+    with contextlib.suppress(OSError), os.fdopen(ours, "rb", buffering=0) as terminal:
+        while chunk := terminal.read(4096):
+            shown += chunk
+    assert run.finish(process) == 0
+    frames = re.findall(r"\r *(\d+)%\|.{30}\| [\d:]+ (\w+)", shown.decode())
+    assert {phase for _, phase in frames} == {"Booting", "Acceptance", "Transitions", "StepTimes", "Done"}
+    assert [int(percent) for percent, _ in frames] == sorted(int(percent) for percent, _ in frames)
+
+
+@pytest.mark.parametrize(("flag", "reason"), [("--max-num-seqs=2", None), ("--quotes-prompts", "EngineCrashed")])
+def test_the_job_prints_progress_and_one_result_and_nothing_of_vllms(run, tmp_path, flag, reason):
+    install(tmp_path / "site")
+    env = environment(tmp_path / "site", os.environ) | {REQUEST_VARIABLE: Request(verify=False).to_json()}
+    command = [sys.executable, "-m", "drafttable_tuner", f"--prompts={run.prompts}", "--", *run.server([flag])]
+    code = run.finish(subprocess.Popen(command, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE))
+    *progress, result = map(last_entry, run.stdout.splitlines())
+    assert progress[0].progress.phase == "Booting"
+    assert all(entry.progress for entry in progress)
+    assert (code, run.stderr) == (bool(reason), "")
+    assert result.failure.reason == reason if reason else result.profile.batch_sizes == [1, 2]
