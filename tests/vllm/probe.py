@@ -1,0 +1,173 @@
+"""Runs on vLLM's own Python: takes the plugin through vLLM's real classes, with no weights and no worker.
+
+    python probe.py FOLDER
+
+FOLDER/cases.json names each case. Its findings go to FOLDER/NAME/found.json. vLLM takes long to import, so each
+case is a fork of one process, with its own plugin settings.
+
+The CPU platform would switch off graphs and async scheduling. That one step is skipped, so vLLM derives both as
+it would on a GPU. Nothing is captured or run.
+"""
+
+import json
+import os
+import sys
+import time
+import traceback
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+from vllm import ModelRegistry, SamplingParams
+from vllm.config import CUDAGraphMode
+from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.entrypoints.cli.serve import make_arg_parser
+from vllm.model_executor.models.llama import LlamaForCausalLM
+from vllm.model_executor.models.llama_eagle3 import Eagle3LlamaForCausalLM
+from vllm.platforms import current_platform
+from vllm.plugins import load_general_plugins
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+from vllm.v1 import kv_cache_interface as kv
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
+from vllm.v1.request import Request
+from vllm.v1.structured_output import StructuredOutputManager
+from vllm.v1.worker.gpu import cudagraph_utils
+from vllm.v1.worker.gpu.input_batch import InputBatch, InputBuffers
+
+from drafttable.formats import TABLE_KEY, Control, to_data
+from drafttable.rundir import RUN_DIR_VARIABLE, SETTINGS_VARIABLE, RunDir
+from drafttable.table import Table
+
+BLOCK = 16
+
+
+def as_on_a_gpu():
+    platform = type(current_platform)
+    platform.check_and_update_config = classmethod(lambda cls, config: None)
+    platform.support_static_graph_mode = classmethod(lambda cls: True)
+    platform.get_global_graph_pool = lambda self: None
+    cudagraph_utils.get_pp_group = lambda: SimpleNamespace(is_first_rank=True, is_last_rank=True)
+    # Otherwise vLLM inspects each in a new process.
+    for model in (LlamaForCausalLM, Eagle3LlamaForCausalLM):
+        ModelRegistry.register_model(model.__name__, model)
+
+
+def graphs(config):
+    """By width: the most requests that the target model's and the drafter's one-token full graphs hold."""
+    longest = config.num_speculative_tokens
+    by_table = getattr(config, "get_decode_cudagraph_query_lens", None)  # Since 0.35.
+    found = {}
+    for name, width in (("target", longest + 1), ("drafter", 1)):
+        try:
+            manager = cudagraph_utils.CudaGraphManager(
+                config, torch.device("cpu"), CUDAGraphMode.FULL_DECODE_ONLY, by_table(width) if by_table else width
+            )
+            shapes = manager._capture_descs[CUDAGraphMode.FULL]
+            for shape in (shapes[0], shapes[-1]):  # The first thing that a capture does.
+                InputBatch.make_dummy(shape.num_reqs, shape.num_tokens, InputBuffers(256, 2048, torch.device("cpu")))
+            found[name] = dict(sorted((shape.uniform_token_count, shape.num_reqs) for shape in shapes))
+        except (ArithmeticError, AssertionError) as error:
+            found[name] = type(error).__name__
+    return found
+
+
+def make_scheduler(config):
+    shape = {"block_size": BLOCK, "num_kv_heads": 1, "head_size": 1, "dtype": torch.float32}
+    if hasattr(kv, "ManagerConfig"):  # Since 0.35.
+        manager = kv.ManagerConfig(FullAttentionManager, FullAttentionManager.Params())
+        group = kv.KVCacheGroup({"layer": kv.AttentionSpec(**shape)}, manager, BLOCK)
+        more = {"hash_block_size": BLOCK, "cache_hit_alignment_tokens": BLOCK}
+    else:
+        group, more = kv.KVCacheGroupSpec(["layer"], kv.FullAttentionSpec(**shape)), {}
+    config.cache_config.num_gpu_blocks = 1000
+    kind = AsyncScheduler if config.scheduler_config.async_scheduling else Scheduler
+    cache = kv.KVCacheConfig(num_blocks=1000, kv_cache_tensors=[], kv_cache_groups=[group], **more)
+    return kind(config, cache, StructuredOutputManager(config), BLOCK)
+
+
+class Engine:
+    """Stands in for the worker: the first guess of every draft is right, and the others are wrong."""
+
+    def __init__(self, scheduler):
+        self.scheduler, self.requests, self.in_flight, self.guesses = scheduler, 0, [], []
+
+    def run(self, requests, steps=6):
+        """How many guesses each request has verified in the last of these steps."""
+        for number in range(self.requests, requests):
+            sampling = SamplingParams(max_tokens=500, ignore_eos=True)
+            self.scheduler.add_request(Request(str(number), [5] * 20, sampling, None))
+        self.requests = requests
+        for _ in range(steps):
+            self.in_flight.append(self.scheduler.schedule())
+            # With async scheduling, the next step is scheduled before this one has ended.
+            if len(self.in_flight) > isinstance(self.scheduler, AsyncScheduler):
+                lengths = self.finish(self.in_flight.pop(0))
+        return sorted(set(lengths))
+
+    def finish(self, scheduled):
+        ids = list(scheduled.num_scheduled_tokens)
+        lengths = [len(scheduled.scheduled_spec_decode_tokens.get(each, ())) for each in ids]
+        self.guesses += lengths
+        fields = {"req_ids": ids, "sampled_token_ids": [[7] * (1 + min(length, 1)) for length in lengths]}
+        if "req_id_to_index" in ModelRunnerOutput.__dataclass_fields__:
+            fields["req_id_to_index"] = {each: index for index, each in enumerate(ids)}
+        self.scheduler.update_from_output(scheduled, ModelRunnerOutput(**fields))
+        if not isinstance(self.scheduler, AsyncScheduler):
+            drafts = [[7] * scheduled.num_spec_tokens_to_schedule for _ in ids]
+            self.scheduler.update_draft_token_ids(DraftTokenIds(ids, drafts))
+        return lengths
+
+
+def steps(config, run_dir):
+    def report(after):
+        while not (reports := run_dir.read_reports()) or not after(reports[0]):
+            time.sleep(0.02)
+        return reports[0]
+
+    engine = Engine(make_scheduler(config))
+    found = {"scheduler": type(engine.scheduler).__name__, "lengths": [engine.run(size) for size in (1, 3, 5)]}
+    control = Control(Table.constant(2, 1))
+    run_dir.write_control(control)
+    report(lambda report: report.control_id == control.id)
+    found["switched"] = engine.run(5)
+    ended = time.time() + 0.1
+    return found | {"guesses": engine.guesses, "report": to_data(report(lambda report: report.written_at > ended))}
+
+
+def probe(folder, case, args):
+    if case["plugin"]:
+        os.environ.update({RUN_DIR_VARIABLE: str(folder), SETTINGS_VARIABLE: str(folder / "settings.json")})
+        sys.modules["vllm.plugins"].plugins_loaded = False
+        load_general_plugins()
+    config = AsyncEngineArgs.from_cli_args(args).create_engine_config()
+    speculative = config.speculative_config
+    found = {
+        "speculative": speculative and [speculative.method, speculative.num_speculative_tokens],
+        "table": speculative and getattr(speculative, TABLE_KEY),
+    }
+    if "graphs" in case["parts"]:
+        found["graphs"] = graphs(config)
+    if "steps" in case["parts"]:
+        found |= steps(config, RunDir(folder))
+    return found
+
+
+def main(root):
+    as_on_a_gpu()
+    parser = make_arg_parser(FlexibleArgumentParser())
+    for name, case in json.loads((root / "cases.json").read_text()).items():
+        if not os.fork():
+            try:
+                found = probe(root / name, case, parser.parse_args(case["flags"]))
+            except BaseException:
+                found = {"raised": traceback.format_exc()}
+            (root / name / "found.json").write_text(json.dumps(found))
+            os._exit(0)
+        os.wait()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
