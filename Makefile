@@ -1,7 +1,7 @@
 BIN := .venv/bin
 UNIT := tests/core tests/plugin tests/tuner tests/sidecar tests/operator tests/cli
 
-.PHONY: help demo demo-local test lint unit integration vllm e2e generate image venv
+.PHONY: help demo demo-local test lint unit integration vllm e2e e2e-on-cluster generate image venv
 .NOTPARALLEL:
 
 help: ## List these tasks
@@ -34,7 +34,12 @@ vllm: venv ## The plugin, tune and serve against real vLLM 0.31 and 0.35 on the 
 	$(BIN)/pytest -v --durations=5 tests/vllm
 
 e2e: venv ## The operator on a real cluster with real vLLM (needs root)
-	hack/cluster/with.sh $(BIN)/pytest -v --durations=10 tests/e2e
+	hack/cluster/with.sh $(MAKE) e2e-on-cluster
+
+# Real vLLM needs both cores, and its story restarts the API server. The other tests mostly wait, so they overlap.
+e2e-on-cluster:
+	$(BIN)/pytest -v --durations=5 tests/e2e/test_real_vllm*.py
+	$(BIN)/pytest -v --durations=5 -n 4 --dist=worksteal --ignore-glob='*real_vllm*' tests/e2e
 
 generate: venv ## Rewrite the CRD from the models
 	$(BIN)/python -m drafttable_operator.api.crd > crds/drafttables.yaml

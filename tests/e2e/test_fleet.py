@@ -67,7 +67,7 @@ def test_a_collapse_is_reported_and_stays_on_its_replica(site):
     with Traffic(url(sound), REPETITIVE, 2), Traffic(url(fallen), CREATIVE, 2):
         status = site.reason("fall", "Degraded", "AcceptanceCollapse")
     assert [each["name"] for each in status["replicas"] if "fault" in each] == [fallen["metadata"]["name"]]
-    assert Table.parse(sidecar(fallen)["table"]).length_at(2) == 0
+    until(lambda: Table.parse(sidecar(fallen)["table"]).length_at(2) == 0, "the replica to back off")
     assert Table.parse(sidecar(sound)["table"]).length_at(2) > 0
     assert Table.parse(status["liveTable"]).length_at(2) > 0
     assert all(map(is_ready, site.pods("fall")))
