@@ -251,5 +251,7 @@ def test_the_manual_lists_exactly_the_alerts(rules):
 
 def test_promtool_accepts_the_manual_s_scrape_config(tmp_path):
     [jobs] = re.findall(r"```yaml\n(.*?)```", MANUAL.read_text(), re.DOTALL)
-    (tmp_path / "prometheus.yml").write_text(f"scrape_configs:\n{jobs}")
+    [job] = yaml.safe_load(jobs)
+    assert job.pop("kubernetes_sd_configs") == [{"role": "pod"}]  # Debian builds promtool without it.
+    (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
     assert "SUCCESS" in run("promtool", "check", "config", tmp_path / "prometheus.yml")
