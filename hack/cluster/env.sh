@@ -48,9 +48,15 @@ conda_install() (
   use_uv
   python=$(find_python)
   rm -f "$prefix/stamp"
-  rm -rf "$prefix"
-  logged conda "could not install $*; check the connections to PyPI and conda-forge" \
+  # shellcheck disable=SC2329
+  attempt() {
+    rm -rf "$prefix"
     uv run --no-config --python "$python" --script "$CLUSTER/conda_install.py" "$CACHE/conda" "$prefix" "$@"
+  }
+  # One of rattler's threads now and then crashes Python as it exits.
+  # shellcheck disable=SC2329
+  thrice() { attempt "$@" || attempt "$@" || attempt "$@"; }
+  logged conda "could not install $*; check the connections to PyPI and conda-forge" thrice "$@"
   echo "$inputs" > "$prefix/stamp"
 )
 
