@@ -61,7 +61,7 @@ def runs(tmp_path_factory):
         return Bench(tmp_path_factory.mktemp(name), ["--repeats=1", *flags], server, **how).start()
 
     plots = tmp_path_factory.mktemp("plots")
-    every = ["--scenarios=all", "--loads=1,6", "--policies=drafttable,fixed2", "--recover-seconds=4"]
+    every = ["--scenarios=all", "--loads=1,6", "--policies=drafttable,fixed2", "--recover-seconds=6"]
     started = {
         "scenarios": start("scenarios", [*every, "--long-tokens=300", f"--plots={plots}"], "--graphs"),
         "main": start("main", ["--loads=4", "--policies=main", "--warm-up=1.2"], tuned=False),
