@@ -69,8 +69,8 @@ def tune(
     from drafttable_tuner.tune import tune as run
 
     request = _request(flags)
-    _check_writable(out, server_log)
-    with tempfile.TemporaryDirectory(prefix="drafttable-") as site, _progress() as on_progress:
+    check_writable(out, server_log)
+    with tempfile.TemporaryDirectory(prefix="drafttable-") as site, progress_display() as on_progress:
         install(Path(site))
         launcher = Launcher(
             command, environment(Path(site), os.environ), stall_s=flags["stall_timeout"], log=server_log
@@ -112,7 +112,7 @@ def _request(flags: dict[str, Any]) -> Request:
     return Request.from_data(data, "the options")
 
 
-def _check_writable(out: Path, log: Path | None) -> None:
+def check_writable(out: Path, log: Path | None) -> None:
     """Before the GPU is spent, not after."""
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -143,7 +143,7 @@ def _write_all(out: Path, files: dict[str, str]) -> None:
 
 
 @contextlib.contextmanager
-def _progress() -> Iterator[Callable[[Progress], None]]:
+def progress_display() -> Iterator[Callable[[Progress], None]]:
     """A bar on a terminal, and one line for each phase anywhere else."""
     from tqdm import tqdm
 

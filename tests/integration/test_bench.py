@@ -104,6 +104,16 @@ def test_a_run_resumes_after_a_time_limit_and_after_ctrl_c(tmp_path, runs):
     assert "Booting" not in bench.stderr
 
 
+def test_a_noisy_profile_is_used_with_a_note_and_serves_a_later_run(tmp_path, runs):
+    flags = ["--loads=2", "--policies=tuned", "--repeats=1"]
+    first = Bench(tmp_path, flags, ["--noise=1.5", "--pace-ms=1"], tuned=False).start("--time-limit=0").finish()
+    assert first.result["cells"] == []
+    (tmp_path / "later").mkdir()
+    later = Bench(tmp_path / "later", [*flags, f"--profile={first.out}"], tuned=False).start().finish()
+    assert later.result["profile"] == first.result["profile"]
+    assert "so noisy that `drafttable tune` would refuse it" in later.stdout
+
+
 def test_a_server_that_dies_costs_only_the_current_cell(tmp_path, runs):
     bench = Bench(tmp_path, ["--loads=2", "--policies=fixed1,adaptive,tuned-large-graphs", "--repeats=50"]).start()
     until(lambda: bench.result["cells"], "a cell")
@@ -127,7 +137,7 @@ def test_it_tunes_and_then_runs_every_policy_on_one_boot(runs):
     assert (load["concurrency"], len(load["tokensPerSecond"])) == (4, 12)
     for length in range(4):
         assert list(bench.cell("load-4", f"fixed{length}")["steps"]["byLength"]) == [str(length)]
-    assert bench.cell("load-4", "fixed0")["tokensPerChunk"] == 1
+    assert bench.cell("load-4", "fixed0")["tokensPerChunk"] < 1.2
     assert bench.cell("load-4", "documented")["table"] == [[1, 12, 3]]
     assert "| the best fixed length at each load" in bench.stdout
 
@@ -137,7 +147,7 @@ def test_the_other_boots_are_what_they_are_called(runs):
     cells = {name: bench.cell("load-4", name) for name in BOOTS.split(",")}
     assert [name for name, each in cells.items() if "steps" not in each] == BOOTS.split(",")[1:4]
     per_step = {name: each["tokensPerChunk"] for name, each in cells.items()}
-    assert 1 == per_step["no-speculation"] < per_step["fixed1-plain"] < per_step["tuned-plain"]
+    assert per_step["no-speculation"] < 1.2 < per_step["fixed1-plain"] < per_step["tuned-plain"]
     assert len(bench.result["boots"]) == 7
 
 

@@ -31,8 +31,11 @@ class Profiler:
     _measured: acceptance.Measured
     _transitions: Transitions
 
-    def __init__(self, launcher: Launcher, request: Request, sample: Sample, tracker: Tracker) -> None:
+    def __init__(
+        self, launcher: Launcher, request: Request, sample: Sample, tracker: Tracker, allow_noise: bool = False
+    ) -> None:
         self._launcher = launcher
+        self._allow_noise = allow_noise
         self._request = request
         self._sample = sample
         self._tracker = tracker
@@ -74,7 +77,8 @@ class Profiler:
         limit = min(self._request.max_batch_size, *(engine.reach[length] for length in lengths))
         top = batch.kv_capacity(limit)
         profile = (await self._measure_within_capacity(batch, top)).replace(engine=engine)
-        validity.check(profile)
+        if not (self._allow_noise and validity.noisy(profile)):
+            validity.check(profile)
 
         notes = [*self._sample.notes, *self.workload.notes, *self._measured.notes, *server.boot.warnings]
         if no_zero:

@@ -20,17 +20,25 @@ from drafttable_tuner.verify import verify
 
 
 def tune(
-    launcher: Launcher, request: Request, prompts: Path | None, on_progress: Callable[[Progress], None]
+    launcher: Launcher,
+    request: Request,
+    prompts: Path | None,
+    on_progress: Callable[[Progress], None],
+    for_benchmark: bool = False,
 ) -> Profile:
-    """However this ends, no process of the server is left."""
+    """However this ends, no process of the server is left.
+
+    A benchmark boots and judges the table itself, so for it even a noisy profile is returned as it is.
+    """
     sample = read_prompts(prompts) if prompts else builtin_prompts()
     launcher = replace(launcher, private=[message.content for prompt in sample.prompts for message in prompt.messages])
-    later = ["Booting", "Verifying"] * 3 if request.verify else ["Booting"]
+    later = ["Booting", "Verifying"] * 3 if request.verify else [] if for_benchmark else ["Booting"]
     tracker = Tracker(["Booting", "Acceptance", "Transitions", "StepTimes", *later], request.gpus, on_progress)
 
     async def measure() -> Profile:
-        profiler = Profiler(launcher, request, sample, tracker)
-        return await verify(launcher, request, await profiler.run(), profiler.workload, tracker)
+        profiler = Profiler(launcher, request, sample, tracker, allow_noise=for_benchmark)
+        profile = await profiler.run()
+        return profile if for_benchmark else await verify(launcher, request, profile, profiler.workload, tracker)
 
     profile = asyncio.run(_supervise(measure, request.deadline_seconds, tracker))
     tracker.begin("")

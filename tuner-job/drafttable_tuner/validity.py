@@ -15,11 +15,11 @@ TELLING_TOKENS = 256
 
 
 def check(profile: Profile) -> None:
-    if cause := _noisy(profile) or _flat(profile):
+    if cause := noisy(profile) or _flat(profile):
         raise TuningError("InvalidProfile", cause)
 
 
-def _noisy(profile: Profile) -> str | None:
+def noisy(profile: Profile) -> str | None:
     assert profile.spread is not None
     assert profile.repeats is not None
     grid = np.isin(profile.batch_sizes, coarse_grid(profile.batch_sizes[-1]))

@@ -17,6 +17,7 @@ from drafttable.adaptation import Adaptation
 from drafttable.errors import InputError
 from drafttable.formats import digest
 from drafttable.joblog import Request
+from drafttable.model import parse_json
 from drafttable.profile import Profile
 from drafttable_cli.adaptation import F, adaptation_options, parse_adaptation
 from drafttable_cli.bench.lineup import MOST_REQUESTS, check_names
@@ -30,10 +31,11 @@ from drafttable_cli.inputs import (
     command_argument,
     json_option,
     parse_speculative,
+    read_bytes,
     read_profile,
     speculative_option,
 )
-from drafttable_cli.tune import _check_writable, _progress
+from drafttable_cli.tune import check_writable, progress_display
 from drafttable_tuner.prompts import Sample, builtin_prompts, read_prompts
 from drafttable_vllm.install import environment, install
 
@@ -50,7 +52,7 @@ def _option(flag: str, kind: Any, text: str) -> Callable[[F], F]:
 
 @click.command()
 @click.option("--out", required=True, type=FILE, metavar="FILE", help="The results. If it exists, the run resumes.")
-@click.option("--profile", type=FILE, help="From `drafttable tune`. Default: tune first.")
+@click.option("--profile", type=FILE, help="From `drafttable tune`, or an earlier result. Default: tune first.")
 @click.option("--prompts", type=FILE, help="A sample of your traffic. Default: a small built-in set.")
 @speculative_option
 @click.option("--scenarios", metavar="A,B", default="loads", show_default=True, help=f"{', '.join(KINDS)}, or all.")
@@ -90,17 +92,18 @@ def bench(
     from drafttable_tuner.server import Launcher
 
     deadline = None if time_limit is None else time.monotonic() + time_limit
-    given = read_profile(flags["profile"]) if flags["profile"] else None
+    given = _read_profile(flags["profile"]) if flags["profile"] else None
     usual = read_prompts(flags["prompts"]) if flags["prompts"] else builtin_prompts()
     other = read_prompts(flags["switch_prompts"]) if flags["switch_prompts"] else usual
     store = Store(out, _setup(flags, command, given, usual, other))
-    _check_writable(plots_folder or out.parent, server_log)
+    check_writable(plots_folder or out.parent, server_log)
     if pending(store.record) != []:
         if not shutil.which(command[0]):
             raise InputError(f"cannot run {command[0]!r}: no such program")
         with tempfile.TemporaryDirectory(prefix="drafttable-") as site:
             install(Path(site))
-            launcher = Launcher(command, environment(Path(site), os.environ), log=server_log)
+            private = [message.content for prompt in (*usual.prompts, *other.prompts) for message in prompt.messages]
+            launcher = Launcher(command, environment(Path(site), os.environ), log=server_log, private=private)
             profile = store.record.profile or given
             just_tuned = not profile
             profile = profile or _tune(launcher, store, flags["prompts"])
@@ -112,14 +115,22 @@ def bench(
     click.echo(dump(store.record) if as_json else f"{summary(store.record)}\n\nWritten to {out}\n", nl=False)
 
 
+def _read_profile(path: Path) -> Profile:
+    if path.is_dir():
+        return read_profile(path)
+    data = parse_json(read_bytes(path), str(path))
+    is_result = isinstance(data, dict) and "setup" in data
+    return Profile.from_data(data.get("profile") if is_result else data, str(path))
+
+
 def _tune(launcher: Launcher, store: Store, prompts: Path | None) -> Profile:
     from drafttable_tuner.tune import tune
 
     setup = store.record.setup
     top = max(setup.loads or [MOST_REQUESTS])
     request = Request(speculative=setup.speculative, sampling=setup.sampling, max_batch_size=top, verify=False)
-    with _progress() as on_progress:
-        profile = tune(launcher, request, prompts, on_progress)
+    with progress_display() as on_progress:
+        profile = tune(launcher, request, prompts, on_progress, for_benchmark=True)
     store.update(profile=profile)
     return profile
 

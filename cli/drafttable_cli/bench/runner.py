@@ -27,6 +27,7 @@ from drafttable_cli.rivals.contender import Briefing
 from drafttable_tuner.errors import TuningError
 from drafttable_tuner.prompts import Sample
 from drafttable_tuner.server import Launcher, Server
+from drafttable_tuner.validity import noisy
 from drafttable_tuner.workload import Workload, prepare
 
 OPTIONAL_BOOTS = (lineup.ADAPTIVE, lineup.ADAPTIVE_TUNED, lineup.LARGE_GRAPHS)
@@ -142,6 +143,10 @@ class Runner:
                 f"Raise --max-num-seqs to {top + engine.max_length} to compare them all.",
             ),
             (top > engine.max_batch_size, f"The server runs {engine.max_batch_size} requests at most; the rest wait."),
+            (
+                self._profile.spread and self._profile.repeats and noisy(self._profile),
+                "The profile is so noisy that `drafttable tune` would refuse it.",
+            ),
             (engine.adaptive_verification, "The server's command turns adaptive verification on for every policy."),
             (
                 self._profile.engine and traits(self._profile.engine) != traits(engine),
