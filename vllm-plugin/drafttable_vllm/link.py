@@ -72,9 +72,6 @@ class Follower:
         self._periods: deque[list[Timing]] = deque(maxlen=PERIODS_KEPT)
         # A probe that was there before this engine may be what killed the last one.
         self._inherited_probe = found.probe if (found := run_dir.read_control()) else []
-        # A probe that is older than this engine may be what killed the one before.
-        found = run_dir.read_control()
-        self._old_probe = found.probe if found else []
         # The boot table was a request for graphs. The real one goes in before the first step.
         self._apply(Control(settings.table or Table.constant(self._engine.max_length, 1)))
 
@@ -97,10 +94,6 @@ class Follower:
             control = dataclasses.replace(control, probe=[])
         elif control:
             self._inherited_probe = []
-        if control and self._old_probe and control.probe == self._old_probe:
-            control = dataclasses.replace(control, probe=[])
-        else:
-            self._old_probe = []
         if control and control != self._control:
             self._apply(control)
         self._periods.append(self.counter.timer.close_period())
