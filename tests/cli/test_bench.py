@@ -233,7 +233,7 @@ def test_a_policy_that_was_booted_once_is_allowed_the_noise_between_boots():
 
 def test_one_repeat_decides_nothing():
     cells = [cell("load-1", name, 0, rate) for name, rate in (("drafttable", 1), ("fixed1", 9), ("nightjar", 9))]
-    assert {each.outcome for each in targets(record(cells))} == {"tie", "not measured"}
+    assert {each.outcome for each in targets(record(cells))} == {"one repeat", "not measured"}
 
 
 @pytest.mark.parametrize(("ours", "outcome"), [(199, "met"), (196, "tie"), (190, "missed")])

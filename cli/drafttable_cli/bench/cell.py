@@ -20,6 +20,8 @@ from drafttable_tuner.server import Server
 
 POLL_S = 0.02
 REPORT_POLL_S = 0.25
+FEWEST_STEPS = 6
+"""On a slow server a steady load is measured for longer than was asked, until it has taken this many."""
 TIMELINE_POINTS = 24
 WITH_TIMELINE = ("jumping", "mistuned", "switch")
 
@@ -89,8 +91,11 @@ class Measurement:
             await self._wait(lambda: all(each.done for each in arrivals))
             return [first, traffic.mark], arrivals
         marks = [traffic.mark]
+        enough = traffic.chunks + FEWEST_STEPS * min(scenario.concurrency, self._server.engine.max_batch_size)
         for phase in scenario.phases:
             await self._play(phase)
+            if len(scenario.phases) == 1:
+                await self._wait(lambda: traffic.chunks >= enough)
             marks.append(traffic.mark)
         return marks, []
 

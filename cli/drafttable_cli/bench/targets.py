@@ -11,7 +11,7 @@ from drafttable_cli.bench.compare import Ratio, Results
 from drafttable_cli.bench.lineup import OURS, OURS_COLD, RIVALS, TUNED
 from drafttable_cli.bench.record import Record
 
-Outcome = Literal["met", "missed", "tie", "reported", "not measured"]
+Outcome = Literal["met", "missed", "tie", "reported", "one repeat", "not measured"]
 
 OF_BEST_FIXED = 0.98
 OF_TUNED_START = 0.98
@@ -80,6 +80,8 @@ def _at_least(name: str, mark: float, given: Iterable[Ratio | None]) -> Finding:
     )
     outcomes: dict[str, Outcome] = {"below": "missed", "tie": "tie", "above": "met"}
     outcome = outcomes[ratios[0].side_of(mark)] if ratios else "not measured"
+    if outcome == "tie" and ratios[0].spread is None:
+        outcome = "one repeat"
     return Finding(name, f"at least {100 * mark:g}%", outcome, ratios)
 
 
@@ -93,7 +95,7 @@ def _verdict(ratios: list[Ratio], *bad_sides: str) -> Outcome:
         return "not measured"
     if any(each.side_of() in bad_sides for each in ratios):
         return "missed"
-    return "tie" if any(each.spread is None for each in ratios) else "met"
+    return "one repeat" if any(each.spread is None for each in ratios) else "met"
 
 
 def _reported(name: str, ratios: list[Ratio], order: int = 1) -> Finding:
