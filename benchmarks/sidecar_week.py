@@ -74,7 +74,7 @@ def supervisor_mib() -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--stride", type=int, default=60, help="simulate only one second in this many")
+    parser.add_argument("--stride", type=int, default=120, help="simulate only one second in this many")
     stride = parser.parse_args().stride
     truth = Profile.from_json((DATA / "profiles/h100-dflash.json").read_bytes(), "truth")
     described, control, draw = describe(truth, 256), Control(Table.constant(8, 1)), random.Random(0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 from collections import deque
 from collections.abc import Callable
@@ -10,7 +11,6 @@ from typing import Any
 
 from drafttable.bundle import Bundle
 from drafttable.formats import Address, Boot, Control, Counts, Engine, Problem, Report
-from drafttable.graphs import within_reach
 from drafttable.learned import Learned, is_bounded
 from drafttable.policy import Policy, State
 from drafttable.profile import MAX_BATCH_SIZE, MAX_LENGTH
@@ -77,7 +77,8 @@ class Controller:
     def _control(self, bundle: Bundle, boot: Boot, engine: Engine, reports: list[Report], now: float) -> None:
         same_boot = boot.boot_id == bundle.plugin.boot_id
         adapting = self._adapt(bundle, boot, engine, reports, now) if same_boot else None
-        start = (bundle.plugin.table or Table.constant(engine.max_length, 1)).resized(engine.max_batch_size)
+        wanted = bundle.plugin.table or Table.constant(engine.max_length, 1)
+        start, has_graphs = _sized(wanted, engine.max_batch_size, tuple(engine.reach.items()))
         control = adapting.state.control if adapting else Control(bundle.plugin.table or start)
         # A table for another drafter would be a guess, so such an engine keeps the one it has.
         if same_boot and self._run_dir.read_control() != control:
@@ -93,7 +94,7 @@ class Controller:
             state, message = "Starting", "vLLM is starting"
         elif not same_boot:
             state, message = "NeedsRestart", "vLLM was started with other speculative settings"
-        elif bundle.plugin.table and start.max_length <= engine.max_length and start != _fitted(start, engine):
+        elif bundle.plugin.table and start.max_length <= engine.max_length and not has_graphs:
             state, message = "NeedsRestart", "vLLM has no graphs for some of the table's lengths"
         elif adapting and self._observer.stalled:
             state, message = "Starting", "vLLM has requests but takes no steps"
@@ -181,5 +182,9 @@ def _beyond_limits(reports: list[Report]) -> Problem | None:
     return None
 
 
-def _fitted(table: Table, engine: Engine) -> Table:
-    return within_reach(table, engine.reach, engine.max_batch_size)
+@functools.lru_cache(maxsize=1)
+def _sized(table: Table, max_batch_size: int, reach: tuple[tuple[int, int], ...]) -> tuple[Table, bool]:
+    """The table at the engine's size, and whether it has graphs for all of it. This is too slow for every tick."""
+    table = table.resized(max_batch_size)
+    graphs = dict(reach)
+    return table, all(size <= graphs.get(length, 0) for length, size in table.reach().items())

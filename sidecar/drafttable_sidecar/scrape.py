@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import http.client
 import math
+import re
 import ssl
 import urllib.request
 
@@ -15,6 +16,8 @@ ACCEPTED = "vllm:spec_decode_num_accepted_tokens_per_pos_total"
 VERIFIED = "vllm:spec_decode_num_verified_tokens_per_pos_total"
 """The only right denominator. vLLM 0.32 and older do not have it."""
 
+_OUR_LINES = re.compile(f"\n(?:{ACCEPTED}|{VERIFIED}).*")
+
 TIMEOUT_S = 2
 MAX_PAGE_BYTES = 8 << 20
 
@@ -23,7 +26,7 @@ def parse(page: str, positions: int) -> Counts | None:
     """Summed over the pod's engines. None unless both counters are there, and sound, at every position."""
     totals: dict[str, dict[int, int]] = {ACCEPTED: {}, VERIFIED: {}}
     # The page has hundreds of other lines, and parsing them would be most of the sidecar's work.
-    lines = "".join(f"{line}\n" for line in page.splitlines() if line.startswith((ACCEPTED, VERIFIED)))
+    lines = "".join(_OUR_LINES.findall(f"\n{page}"))
     try:
         for family in text_string_to_metric_families(lines):
             for sample in family.samples:
