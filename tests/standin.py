@@ -49,6 +49,7 @@ def parse():
     parser.add_argument("--stall", type=pair, help="on a switch between these two lengths")
     parser.add_argument("--crash", type=pair, help="on a switch between these two lengths")
     parser.add_argument("--draft-ms", type=float, default=0, help="simulated time for each guess of a step's draft")
+    parser.add_argument("--fails-from", type=int, default=0, help="the batch size that --stall and --crash need")
     parser.add_argument("--crash-at", type=int, help="as soon as this length is used")
     parser.add_argument("--crash-after", type=int, help="this many steps")
     parser.add_argument("--load-noise", type=float, default=0, help="slow swings of the step time with no table")
@@ -187,6 +188,8 @@ class Engine:
         lookup = self.scheduler.dynamic_sd_lookup
         length = self.scheduler.num_spec_tokens if lookup is None else lookup[batch_size]
         switch, self.length = {self.length, length}, length
+        if batch_size < flags.fails_from:
+            switch = set()
         if switch == flags.crash or length == flags.crash_at or sum(self.steps_by_length.values()) == flags.crash_after:
             print("RuntimeError: CUDA error: an illegal memory access was encountered", flush=True)
             os._exit(1)

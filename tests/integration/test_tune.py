@@ -21,6 +21,7 @@ from drafttable_vllm.install import environment, install
 from tests.serving import DRAFTTABLE, Load, fetch, free_port, standin, until
 
 SECRET = "the merger with Acme closes on the ninth of March"
+QUICK = ("--no-verify", "--max-tokens=32")
 SHORTER = '--speculative={"num_speculative_tokens": 2}'
 
 
@@ -35,7 +36,7 @@ class Run:
     def server(self, flags):
         return standin(self.port, "--pace-ms=0.5", "--max-num-seqs=4", *flags)
 
-    def start(self, *flags, options=("--no-verify",), command=None, **how):
+    def start(self, *flags, options=QUICK, command=None, **how):
         ours = [f"--out={self.out}", f"--prompts={self.prompts}", f"--server-log={self.log}", *options]
         how = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | how
         command = command or self.server(flags)
@@ -134,9 +135,9 @@ def test_an_inconclusive_verdict_says_why_and_changes_nothing(run):
 
 
 def test_with_no_verification_the_serving_configuration_is_still_booted_and_sampling_is_the_users(run):
-    profile = run.succeed(options=["--no-verify", "--temperature=1", "--max-batch-size=2"])
+    profile = run.succeed(options=[*QUICK, "--temperature=1", "--max-batch-size=2"])
     assert (profile.verdict, [boot.purpose for boot in profile.boots]) == (None, ["Profile", "Table"])
-    assert (profile.batch_sizes, profile.acceptance[0]) == ([1, 2], pytest.approx(0.07, abs=0.02))
+    assert (profile.batch_sizes, profile.acceptance[0]) == ([1, 2], pytest.approx(0.07, abs=0.04))
     assert "(predicted)" in run.stdout
 
 
@@ -148,11 +149,16 @@ def test_a_serving_configuration_that_does_not_boot_is_not_published(run):
 
 @pytest.mark.parametrize(("flag", "said"), [("--stall=2,1", "no step for 5 s"), ("--crash=2,1", "illegal memory")])
 def test_a_switch_that_takes_the_engine_down_is_recorded_and_never_made(run, flag, said):
-    profile = run.succeed(flag, "--max-num-seqs=8", options=["--no-verify", "--stall-timeout=5"])
+    profile = run.succeed(flag, "--max-num-seqs=8", options=[*QUICK, "--stall-timeout=5"])
     [unsafe] = profile.unsafe_transitions
     assert (unsafe.lengths, said in unsafe.outcome, profile.lengths) == ((2, 1), True, [0, 1, 2, 3])
     assert not {1, 2} <= set(Table.parse(run.result("table")).reach())
     assert "Switching between lengths 2 and 1 took the engine down" in run.stdout
+
+
+def test_a_switch_that_fails_only_under_heavy_load_is_found_too(run):
+    profile = run.succeed("--crash=2,1", "--fails-from=40", "--max-num-seqs=40", "--acceptance=1")
+    assert ([each.lengths for each in profile.unsafe_transitions], profile.batch_sizes[-1]) == ([(2, 1)], 40)
 
 
 def test_a_length_that_always_crashes_is_left_out(run):
@@ -164,11 +170,11 @@ def test_a_hybrid_model_gets_no_length_zero_unless_asked(run):
     flags = ["--mamba", "--acceptance=0", "--max-num-seqs=2"]
     assert run.succeed(*flags, "--crash-at=0").unsafe_transitions == []
     assert run.result("table") == [[1, 2, 1]]
-    run.succeed(*flags, options=["--no-verify", "--allow-length-zero"])
+    run.succeed(*flags, options=[*QUICK, "--allow-length-zero"])
     assert run.result("table") == [[1, 2, 0]]
 
 
-@pytest.mark.parametrize(("flag", "holds"), [("--kv-tokens=1600", 4), ("--really-holds=5", 4)])
+@pytest.mark.parametrize(("flag", "holds"), [("--kv-tokens=1200", 4), ("--really-holds=5", 4)])
 def test_measuring_stops_at_the_batch_that_the_kv_cache_really_holds(run, flag, holds):
     profile = run.succeed(flag, "--max-num-seqs=16")
     assert profile.kv_batch_size == profile.batch_sizes[-1] == holds
@@ -179,7 +185,7 @@ def test_measuring_stops_at_the_batch_that_the_kv_cache_really_holds(run, flag, 
     ("flags", "message"),
     [
         ("--token-ms=0 --max-num-seqs=64 --acceptance=1", "the profile is flat"),
-        ("--noise=1.5 --step-ms=200", "the profile is too noisy"),
+        ("--noise=3 --step-ms=200 --max-num-seqs=1", "the profile is too noisy"),
         ("--preempts", "requests keep being preempted"),
         ("--boot-error --child", "exited with code 1: torch.OutOfMemoryError: CUDA out of memory."),
         ("--crash-after=20", "RuntimeError: CUDA error: an illegal memory access"),

@@ -23,7 +23,7 @@ TRANSITION_BATCH_SIZE = 32
 
 
 class _BadSwitchError(Exception):
-    """A switch took the engine down. It is on record, and a new boot can go on from there."""
+    """A switch took the engine down, or may have. A new boot can go on from what is on record."""
 
 
 class Profiler:
@@ -40,6 +40,8 @@ class Profiler:
         self._sample = sample
         self._tracker = tracker
         self._boots: list[BootCost] = []
+        self._failed_at: int | None = None
+        """The batch size at which the engine went down while it was timed."""
 
     async def run(self) -> Profile:
         settings = Settings(
@@ -111,7 +113,7 @@ class Profiler:
         for _ in range(MOST_OVERFLOWS + 1):
             try:
                 if not plan:
-                    await self._try_transitions(batch, min(top, TRANSITION_BATCH_SIZE))
+                    await self._try_transitions(batch, min(top, self._failed_at or TRANSITION_BATCH_SIZE))
                     self._tracker.begin("StepTimes")
                     plan = survey.Survey(top, set(self._transitions.round_trip()), self._measured.rates)
                 plan.lower_top(top)
@@ -149,7 +151,15 @@ class Profiler:
         while errands := plan.next_round():
             for size, lengths in errands:
                 started = time.monotonic()
-                visit = await batch.time_steps(size, safe_route or lengths[::-1])
+                try:
+                    visit = await batch.time_steps(size, safe_route or lengths[::-1])
+                except EngineFailedError as error:
+                    if self._failed_at:
+                        raise
+                    # A switch that was safe under a lighter load may not be under this one.
+                    self._failed_at = size
+                    self._transitions.forget_safe()
+                    raise _BadSwitchError from error
                 plan.record(size, visit, time.monotonic() - started)
                 self._tracker.update(plan.done)
         return plan.profile()

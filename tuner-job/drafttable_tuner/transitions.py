@@ -37,6 +37,9 @@ class Transitions:
         else:
             self._safe.append(pair)
 
+    def forget_safe(self) -> None:
+        self._safe.clear()
+
     @property
     def done(self) -> float:
         return (len(self._safe) + len(self.unsafe)) / max(len(self.lengths) * (len(self.lengths) - 1) / 2, 1)
