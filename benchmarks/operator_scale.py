@@ -218,8 +218,7 @@ def main():
             results.append(measure(site, count, args.seconds))
             print(json.dumps(results[-1]), flush=True)
     finally:
-        site.helm("uninstall", "drafttable")
-        site.kubectl("delete", "namespace", site.name, "--wait=false")
+        site.remove()
     small, large = results
     within = large["memoryMiB"] < MAX_MIB and large["admissionMs"]["p99"] < MAX_P99_MS and not large["apiWrites"]
     sys.exit(not (within and large["cpuPercent"] < 10 * MAX_GROWTH * small["cpuPercent"]))

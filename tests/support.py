@@ -1,6 +1,7 @@
 """Data and small builders that several test folders use."""
 
 import json
+import re
 from pathlib import Path
 
 import yaml
@@ -28,3 +29,9 @@ def engine(**changes):
 
 def example(name):
     return yaml.safe_load((ROOT / "examples" / f"{name}.yaml").read_text())
+
+
+def commands(page, heading):
+    """The lines of the first shell block under a heading."""
+    section = (ROOT / page).read_text().partition(f"\n## {heading}\n")[2]
+    return re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1].splitlines()

@@ -38,8 +38,7 @@ def shared_site(crd):
     site = Site(f"e2e-{uuid.uuid4().hex[:6]}").create()
     site.install(*QUICK)
     yield site
-    site.helm("uninstall", "drafttable")
-    site.kubectl("delete", "namespace", site.name, "--wait=false")
+    site.remove()
 
 
 @pytest.hookimpl(wrapper=True)

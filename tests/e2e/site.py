@@ -144,17 +144,23 @@ class Site(Namespace):
         )
         return self
 
+    def remove(self):
+        self.helm("uninstall", "drafttable", "--ignore-not-found")
+        self.kubectl("delete", "namespace", self.name, "--wait=false")
+
     def serve(self, name, *flags, replicas=1, **container):
         """Deploy simulated servers, and return their pods once they are ready."""
         self.apply(workload(name, pod_template(name, *flags, **container), replicas))
         return self.ready_pods(name, replicas)
 
-    def serve_with(self, resource, template, replicas=1, kind="Deployment"):
+    def serve_with(self, resource, template, replicas=1):
         """The same, but the DraftTable comes first, so the pods need no restart."""
         name = resource["metadata"]["name"]
-        self.apply(workload(name, template, 0, kind), resource)
+        self.apply(workload(name, template, 0), resource)
         self.reason(name, "Applied", "Applied")
-        self.kubectl("scale", f"{kind}/{name}", f"--replicas={replicas}")
+        # The webhook answers a moment after the operator turns ready.
+        until(lambda: self.would_inject(name), "the webhook")
+        self.kubectl("scale", f"deployment/{name}", f"--replicas={replicas}")
         return self.ready_pods(name, replicas)
 
     def would_inject(self, name):

@@ -127,5 +127,4 @@ def test_liveness_fails_when_the_watches_are_dead(crd):
         until(is_found_out, "a restart", 180)
         assert "deployments" in site.kubectl("logs", "--previous", site.operator()["metadata"]["name"])
     finally:
-        site.helm("uninstall", "drafttable")
-        site.kubectl("delete", "namespace", site.name, "--wait=false")
+        site.remove()

@@ -36,7 +36,7 @@ def guide():
     site.kubectl("create", "configmap", "sample-prompts", f"--from-file={DEMO / 'prompts.jsonl'}")
     site.kubectl("rollout", "status", f"deployment/{SERVER}", "--timeout=10m")
     yield site
-    site.kubectl("delete", "namespace", site.name, "--wait=false")
+    site.remove()
 
 
 @pytest.fixture(scope="module")
@@ -50,10 +50,19 @@ def untouched(guide):
 def tuned(guide, untouched):
     """What was seen while tuning. The operator is killed in the middle of it."""
     guide.kubectl("apply", "-f", DEMO / "drafttable.yaml")
-    midway = guide.wait_for("smol", lambda s: s.get("tuning", {}).get("phase") == "StepTimes", "step times", 600)
+    midway = guide.wait_for("smol", lambda s: s.get("tuning", {}).get("percent"), "some progress", 600)
     in_pool = guide.list("pods", GUIDE)
     guide.kill_operator()
-    guide.kubectl("wait", "drafttable/smol", "--for=condition=Tuned", "--timeout=15m")
+
+    def outcome():
+        return guide.wait_for("smol", lambda s: s["Tuned"]["reason"] != "Tuning", "the Job to end", 900)
+
+    # A neighbour on a shared machine can spoil the timings, and the tuner is right to refuse those.
+    if "too noisy" in (status := outcome())["Tuned"]["message"]:
+        guide.kubectl("delete", "job", status["tuning"]["job"])
+        guide.reason("smol", "Tuned", "Tuning")
+        status = outcome()
+    assert status["Tuned"]["reason"] == "Tuned", status["Tuned"]["message"]
     return SimpleNamespace(midway=midway, in_pool=in_pool, status=guide.reason("smol", "Applied", "NeedsRestart"))
 
 
