@@ -62,7 +62,7 @@ def test_pip_install_gives_a_drafttable_that_plans_and_tunes(home, source, tmp_p
         if not path.name.startswith("drafttable"):
             (libraries / path.name).symlink_to(path)
     server = f'PYTHONPATH="$PYTHONPATH:libraries" exec "$0" -S standin.py serve --port={free_port()} --max-num-seqs=1'
-    flags = ["--out=out", "--no-verify", "--json", "--max-tokens=16", f"--speculative={DRAFTER}"]
+    flags = ["--out=out", "--no-verify", "--json", "--max-tokens=16", "--temperature=0", f"--speculative={DRAFTER}"]
     tuned = run(
         programs / "drafttable",
         "tune",

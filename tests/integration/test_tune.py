@@ -37,7 +37,13 @@ class Run:
         return standin(self.port, "--pace-ms=0.5", "--max-num-seqs=4", *flags)
 
     def start(self, *flags, options=QUICK, command=None, **how):
-        ours = [f"--out={self.out}", f"--prompts={self.prompts}", f"--server-log={self.log}", *options]
+        ours = [
+            f"--out={self.out}",
+            f"--prompts={self.prompts}",
+            f"--server-log={self.log}",
+            "--temperature=0",
+            *options,
+        ]
         how = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | how
         command = command or self.server(flags)
         self.started.append(subprocess.Popen([*DRAFTTABLE, "tune", *ours, "--", *command], text=True, **how))
@@ -255,7 +261,9 @@ def test_a_terminal_gets_a_bar(run):
 @pytest.mark.parametrize(("flag", "reason"), [("--max-num-seqs=2", None), ("--quotes-prompts", "EngineCrashed")])
 def test_the_job_prints_progress_and_one_result_and_nothing_of_vllms(run, tmp_path, flag, reason):
     install(tmp_path / "site")
-    env = environment(tmp_path / "site", os.environ) | {REQUEST_VARIABLE: Request(verify=False).to_json()}
+    env = environment(tmp_path / "site", os.environ) | {
+        REQUEST_VARIABLE: Request(verify=False, sampling={"temperature": 0}).to_json()
+    }
     command = [sys.executable, "-m", "drafttable_tuner", f"--prompts={run.prompts}", "--", *run.server([flag])]
     code = run.finish(subprocess.Popen(command, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE))
     *progress, result = map(last_entry, run.stdout.splitlines())

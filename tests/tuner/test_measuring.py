@@ -94,7 +94,7 @@ def test_a_server_that_cannot_take_chat_gets_the_nearest_thing_and_the_user_is_t
 
 
 def test_acceptance_is_reported_by_how_far_into_the_answer_it_was_measured():
-    found = measure(Server(), 5, 6, max_tokens=100)
+    found = measure(Server(), 5, 6, max_tokens=100, temperature=0)
     assert [(each.first, each.last, each.acceptance) for each in found.by_depth] == [
         (0, 31, [1, 1]),
         (32, 63, [0, 0]),
@@ -105,9 +105,11 @@ def test_acceptance_is_reported_by_how_far_into_the_answer_it_was_measured():
     assert "2 of 2 answers were cut at 100 tokens" in found.notes[1]
 
 
-def test_acceptance_is_measured_with_the_users_sampling_until_it_is_sure():
+@pytest.mark.parametrize("prompts", [30, 2])
+def test_acceptance_is_measured_with_the_users_sampling_until_it_is_sure(monkeypatch, prompts):
+    monkeypatch.setattr(acceptance, "REPEAT_S", 600)
     server = Server()
-    measure(server, *[5] * 30, temperature=0.3, max_tokens=2022)
+    measure(server, *[5] * prompts, temperature=0.3, max_tokens=2022)
     assert server.asked == [(Sampling(temperature=0.3, max_tokens=2022), 2022)] * 11
 
 
@@ -115,7 +117,7 @@ def test_a_drafter_that_never_drafts_is_an_invalid_profile():
     server = Server()
     server.depths.count = lambda *_: None
     with pytest.raises(TuningError, match="no draft of length 2 was verified"):
-        measure(server, 5)
+        measure(server, 5, temperature=0)
 
 
 @pytest.mark.parametrize(("kv_tokens", "holds"), [(None, 64), (10**6, 64), (4000, 10), (10, 1)])

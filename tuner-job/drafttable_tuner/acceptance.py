@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,6 +19,8 @@ MOST_CONCURRENT = 64
 ENOUGH_DRAFTS = 20_000
 """No further prompt is started after this many: the standard error is then below 0.01."""
 FEW_DRAFTS = 1000
+REPEAT_S = 3
+"""For this long, a small sample is answered again. Not at temperature 0, where the answers would be the same."""
 
 
 @dataclass(frozen=True)
@@ -31,17 +35,21 @@ class Measured:
 async def measure(server: Server, workload: Workload, on_progress: Callable[[float], None]) -> Measured:
     engine = server.engine
     before = await server.apply(Control(Table.constant(engine.max_length, 1), by_depth=True))
-    waiting = list(enumerate(workload.prompts))[::-1]
+    numbers = itertools.count()
+    repeat_until = time.monotonic() + REPEAT_S * (workload.sampling.temperature != 0)
     answers: dict[int, list[int]] = {}
 
     def drafts() -> int:
         return server.report().counts.since(before.counts).verified[0]
 
     async def work() -> None:
-        while waiting and drafts() < ENOUGH_DRAFTS:
-            index, prompt = waiting.pop()
+        for number in numbers:
+            if drafts() >= ENOUGH_DRAFTS or (number >= len(workload.prompts) and time.monotonic() >= repeat_until):
+                break
+            index = number % len(workload.prompts)
+            prompt = workload.prompts[index]
             limit = workload.answer_tokens(prompt)
-            answers[index] = await server.client.complete(prompt, workload.sampling, limit, f"slot-{index}")
+            answers[index] = await server.client.complete(prompt, workload.sampling, limit, f"slot-{number}")
             on_progress(max(len(answers) / len(workload.prompts), drafts() / ENOUGH_DRAFTS))
 
     concurrency = min(MOST_CONCURRENT, engine.reach[engine.max_length])
