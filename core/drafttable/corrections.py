@@ -17,7 +17,9 @@ WORTH_A_CHANGE = 2 * TOLERANCE
 WORTH_A_MEASURED_CHANGE = 0.004
 """The same at a batch size in use, where both lengths can be timed."""
 STANDARD_ERRORS = 2
-MEASURED_ERRORS = 1.5
+MEASURED_ERRORS, WELL_MEASURED_ERRORS = 1.5, 1
+WELL_MEASURED_STEPS = 20
+"""After this many, no one odd trial is behind a lead, and waiting costs more than a wrong change would."""
 RANGE_PRICE = 0.005
 
 
@@ -48,7 +50,8 @@ def by_evidence(table: Table, outlook: Outlook, usable: Mask, *, everywhere: boo
     cost_errors = np.where(outlook.profile_agrees, 0.25, STANDARD_ERRORS if outlook.is_profiled else 1)
     idle_caution = STANDARD_ERRORS * outlook.acceptance_doubt + cost_errors * outlook.cost_doubt
     busy_doubt = np.hypot(np.where(outlook.profile_agrees, 0.4, 1) * outlook.cost_doubt, outlook.acceptance_doubt)
-    caution = np.where(busy, MEASURED_ERRORS * busy_doubt, idle_caution)
+    busy_errors = np.where(outlook.timed_steps >= WELL_MEASURED_STEPS, WELL_MEASURED_ERRORS, MEASURED_ERRORS)
+    caution = np.where(busy, busy_errors * busy_doubt, idle_caution)
     margin = np.where(busy, WORTH_A_MEASURED_CHANGE, WORTH_A_CHANGE)
     if not (usable & (outlook.gain - caution > margin) & (busy | everywhere)).any():
         return table

@@ -106,3 +106,11 @@ def test_trials_and_exploration_are_rarer_where_the_control_says_so():
     for control in (trials, exploration):
         lookups = {size: Lookup(control, ENGINE) for size in (8, 9)}
         assert [[lookup[size] for _ in range(120)].count(2) for size, lookup in lookups.items()] == [24, 6]
+
+
+def test_a_trial_keeps_its_length_while_the_batch_stays_near_and_has_a_graph():
+    control = Control(TABLE, trial=Table.parse([[1, 60, 2], [61, 256, 1]]), trial_every=30)
+    lookup = Lookup(control, WITH_GRAPHS)
+    assert [lookup[size] for size in (60, 62, 65, 8)] == [2, 2, 1, 3]
+    lookup = Lookup(Control(TABLE, trial=Table.constant(0, 256), trial_every=30), WITH_GRAPHS, lookup)
+    assert [lookup[60] for _ in range(3)] == [2, 2, 3]

@@ -33,13 +33,14 @@ class Lookup:
             factors = rarity.lengths(top) if rarity else [1] * top
             return [every * (factor or 1) for factor in (factors[0], *factors)]
 
-        self._top = top
+        self._top, self._reach = top, reach
         self._lengths = dense(control.table)
         self._explore = dense(control.explore) if control.explore and control.explore_every > 0 else None
         self._explore_every = periods(control.explore_every, control.explore_rarity)
         self._trial = dense(control.trial) if control.trial and control.trial_every > 0 else None
         self._trial_every = periods(control.trial_every, control.trial_rarity)
         self._since_trial: int = previous._since_trial if previous else sys.maxsize // 2
+        self._tried: tuple[int, range] = previous._tried if previous else (0, range(0))
         self._cycle = [length for length in control.cycle if length in reach]
         # Shared, so that a cycle which is set again goes on from where it is, and makes no new transition.
         same_cycle = previous is not None and previous._cycle == self._cycle
@@ -85,11 +86,14 @@ class Lookup:
             return self._begun.pop()
         length = self._lengths[size]
         self._since_trial += 1
-        if self._trial and self._trial[size] != length:
-            if self._since_trial >= self._trial_every[size]:
+        if self._trial:
+            if self._trial[size] != length and self._since_trial >= self._trial_every[size]:
+                # A trial keeps its length while the batch stays near, because pieces of one would time nothing.
+                tried, margin = self._trial[size], size // 4
                 self._since_trial = 0
-            if self._since_trial < TRIAL_STEPS:
-                return self._trial[size]
+                self._tried = tried, range(size - margin, min(size + margin, self._reach[tried]) + 1)
+            if self._since_trial < TRIAL_STEPS and size in self._tried[1]:
+                return self._tried[0]
         if self._explore and (calls + 1) % self._explore_every[size] == 0:
             return self._explore[size]
         if self._current not in self._keep[size]:
