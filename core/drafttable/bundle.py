@@ -23,6 +23,8 @@ COMPILATION_FILE = "compilation-config.json"
 PROFILE_FILE = "profile.json"
 LIVE_FILE = "live.json"
 PLUGIN_FILE = "plugin.json"
+WITHHELD_FILE = "withheld.json"
+"""The plugin's file under a name that only the sidecar knows: running engines follow it, and none boots with it."""
 SIDECAR_FILE = "sidecar.json"
 
 M = TypeVar("M", bound=Model)
@@ -120,7 +122,7 @@ class Bundle:
             return kind.from_json(files[name], name) if name in files else None
 
         try:
-            plugin = decode(Settings, files.get(PLUGIN_FILE, ""))
+            plugin = decode(Settings, files.get(PLUGIN_FILE) or files.get(WITHHELD_FILE, ""))
         except InputError as error:
             raise InputError(f"{PLUGIN_FILE}: {error}") from None
         sidecar = optional(SidecarSettings, SIDECAR_FILE) or SidecarSettings()

@@ -100,7 +100,7 @@ class Policy:
             return None
         if engine.pipeline_parallel > 1:  # Its steps cannot be timed.
             adaptation = adaptation.replace(trial_share=0)
-        mismatch = _mismatch(bundle.profile, engine)
+        mismatch = mismatch_of(bundle.profile, engine)
         profile = None if mismatch else bundle.profile
         table = within_reach(bundle.plugin.table or Table.constant(engine.max_length, top), reach, top)
         given = {*table.reach(), *(profile.lengths if profile else ())}
@@ -330,7 +330,7 @@ def _fault(state: State, estimate: Estimate) -> str | None:
     )
 
 
-def _mismatch(profile: Profile | None, engine: Engine) -> str | None:
+def mismatch_of(profile: Profile | None, engine: Engine) -> str | None:
     if not (profile and profile.engine):
         return None
     then, now = traits(profile.engine), traits(engine)

@@ -27,7 +27,7 @@ class ReplicaReport(Stored, Learned):
     state: ReplicaState
     message: Message = ""
     reason: Name | None = None
-    """Why it is inactive."""
+    """Why it is inactive, or has no engine."""
     boot_id: Name | None = None
     bundle_id: Name | None = None
     profile_id: Name | None = None

@@ -16,6 +16,8 @@ FINGERPRINT_LABEL = f"{GROUP}/fingerprint"
 ATTEMPT_LABEL = f"{GROUP}/attempt"
 
 RETUNE_ANNOTATION = f"{GROUP}/retune"
+TUNED_ANNOTATION = f"{GROUP}/tuned"
+"""On a Job: what it measures, so that its profile can be recovered with no ConfigMap."""
 CONFIG_ANNOTATION = f"{GROUP}/config"
 """On a pod: which configuration it was created with."""
 REFRESH_ANNOTATION = f"{GROUP}/refresh"
@@ -33,6 +35,8 @@ PROMPTS_VOLUME, PROMPTS_PATH = "drafttable-prompts", "/drafttable/prompts"
 NO_TOKEN_VOLUME, TOKEN_PATH = "drafttable-no-token", "/var/run/secrets/kubernetes.io/serviceaccount"
 
 RECORD_FILE = "operator.json"
+SET_ASIDE_FILE = "previous-profile.json"
+"""A profile of another drafter, which the replicas must not use."""
 
 
 def config_map(owner: str) -> str:

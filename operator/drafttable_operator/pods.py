@@ -41,6 +41,8 @@ class Pod:
     """Why a container that we added does not start."""
     crashes: int
     """How often vLLM has restarted with the plugin, if it is down now and its last run was short."""
+    last_run_at: float
+    """When that run began."""
 
     @classmethod
     def of(cls, pod: Object) -> Pod:
@@ -55,6 +57,7 @@ class Pod:
             if any(mount["name"] == naming.SITE_VOLUME for mount in each.get("volumeMounts") or [])
         ]
         killed = next((dig(each, "state", "terminated", "reason") for each in containers), None)
+        down = [each for each in containers if each["name"] in with_plugin and not each["ready"]]
         return cls(
             name=metadata["name"],
             uid=metadata["uid"],
@@ -76,7 +79,8 @@ class Pod:
             waiting=_stuck(every),
             ended=status.get("reason") or (killed if killed not in ("Completed", "Error") else None),
             ours_stuck=_stuck([each for each in every if each["name"] in OURS]),
-            crashes=sum(_crashes(each) for each in containers if each["name"] in with_plugin and not each["ready"]),
+            crashes=sum(map(_crashes, down)),
+            last_run_at=max((seconds(dig(each, "lastState", "terminated", "startedAt")) for each in down), default=0),
         )
 
     @property

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from pydantic import Field
+
 from drafttable.model import Model, Stored
 
 
 class Tuned(Model):
-    """The circumstances of the stored profile."""
+    """The circumstances of a profile."""
 
-    profile_id: str
+    profile_id: str = ""
     fingerprint: str
+    """Empty if it came from spec.profileRef."""
     token: str
     workload_id: str
     speculative: dict[str, Any]
@@ -24,6 +27,14 @@ class Halt(Model):
     generation: int
     reason: str
     message: str
+    pod: str = ""
+
+
+class Evictions(Model):
+    """The latest evictions, since the last one that added an applied replica."""
+
+    applied: int
+    count: int
 
 
 class Record(Stored):
@@ -35,3 +46,8 @@ class Record(Stored):
     """Whether a server has come up on `config`. Until then only one replica gets it."""
     canary: str | None = None
     halt: Halt | None = None
+    crashed: list[tuple[str, str]] = Field(default_factory=list)
+    """The name and uid of pods in which vLLM crashed, where a crash replaces the pod."""
+    evictions: Evictions | None = None
+    learning: dict[str, Any] | None = None
+    """The speculative settings with which replicas have begun to learn from nothing."""

@@ -6,7 +6,7 @@ import contextlib
 import logging
 from pathlib import Path
 
-from drafttable.bundle import LIVE_FILE, PLUGIN_FILE, PROFILE_FILE, SIDECAR_FILE, Bundle
+from drafttable.bundle import LIVE_FILE, PLUGIN_FILE, PROFILE_FILE, SIDECAR_FILE, WITHHELD_FILE, Bundle
 from drafttable.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ class Config:
         # The kubelet swaps this link, so going through it once gives files of one version.
         folder = (self._folder / "..data").resolve() if (self._folder / "..data").exists() else self._folder
         files = {}
-        for name in (PLUGIN_FILE, SIDECAR_FILE, PROFILE_FILE, LIVE_FILE):
+        for name in (PLUGIN_FILE, WITHHELD_FILE, SIDECAR_FILE, PROFILE_FILE, LIVE_FILE):
             with contextlib.suppress(OSError):
                 files[name] = (folder / name).read_text(encoding="utf-8", errors="replace")
         if files != self._files and folder.exists():

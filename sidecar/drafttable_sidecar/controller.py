@@ -12,7 +12,7 @@ from typing import Any
 from drafttable.bundle import Bundle
 from drafttable.formats import Address, Boot, Control, Counts, Engine, Problem, Report
 from drafttable.learned import Learned, is_bounded
-from drafttable.policy import Policy, State
+from drafttable.policy import Policy, State, mismatch_of
 from drafttable.profile import MAX_BATCH_SIZE, MAX_LENGTH
 from drafttable.replica import ReplicaReport, ReplicaState
 from drafttable.rundir import RunDir
@@ -65,7 +65,7 @@ class Controller:
         if problem := problem or _beyond_limits((reports or written)[:1]):
             self._say("Inactive", problem.message, reason=problem.reason[:64], boot_id=boot and boot.boot_id[:64])
         elif not boot:
-            self._say("Starting", "vLLM has not loaded the plugin")
+            self._say("Starting", "vLLM has not loaded the plugin", reason="PluginNotLoaded")
         elif not written:
             self._say("Starting", "vLLM is starting")
         elif not bundle:
@@ -106,6 +106,8 @@ class Controller:
             "boot_id": boot.boot_id[:64],
             "profile_id": bundle.profile and bundle.profile.id,
             "vllm_version": engine.vllm_version[:64],
+            "reason": None if reports else "EngineGone",
+            "mismatch": mismatch_of(bundle.profile, engine),
             "upgrade": upgrade_advice(engine, start),
             "table": table if table and is_bounded(table) else None,
             "batch_size": min(max([0, *(report.batch_size for report in reports)]), engine.max_batch_size),
@@ -151,7 +153,6 @@ class Controller:
             "trial_share": trial_share(state.control, int(state.traffic.visits.argmax()) + 1),
             "changes": list(state.changes),
             "fault": state.fault,
-            "mismatch": adapting.policy.mismatch,
         }
 
     def _say(self, state: ReplicaState, message: str, **fields: Any) -> None:

@@ -198,6 +198,15 @@ def test_a_killed_controller_comes_back_with_what_it_had_learned(guide, pod, rec
     assert after["table"][-1][2] <= 1
 
 
+def test_suspend_stops_injection_and_correction_and_leaves_serving_alone(guide, tuned, pod, recovers):
+    guide.patch("drafttable", "smol", {"spec": {"suspend": True}})
+    guide.reason("smol", "Ready", "Suspended")
+    assert not guide.would_inject(SERVER)
+    until(lambda: sidecar(pod)["table"] == tuned.status["table"], "the tuned table")
+    guide.patch("drafttable", "smol", {"spec": {"suspend": False}})
+    until(lambda: sidecar(pod)["table"][-1][2] <= 1, "the learned table")
+
+
 def test_static_mode_returns_to_the_tuned_table_with_no_restart(guide, tuned, pod, recovers):
     guide.patch("drafttable", "smol", {"spec": {"mode": "Static"}})
     until(lambda: sidecar(pod)["table"] == tuned.status["table"], "the tuned table")
@@ -242,13 +251,6 @@ def test_the_operator_carries_on_after_the_api_server_restarts(guide, recovers):
     until(is_back, "the API server", 180)
     guide.patch("drafttable", "smol", {"spec": {"suspend": True}})
     guide.reason("smol", "Ready", "Suspended", 180)
-    guide.patch("drafttable", "smol", {"spec": {"suspend": False}})
-
-
-def test_suspend_stops_injection_and_leaves_serving_alone(guide, pod, recovers):
-    guide.patch("drafttable", "smol", {"spec": {"suspend": True}})
-    guide.reason("smol", "Ready", "Suspended")
-    assert not guide.would_inject(SERVER)
     guide.patch("drafttable", "smol", {"spec": {"suspend": False}})
 
 

@@ -65,6 +65,13 @@ def test_our_containers_never_run_as_root_and_pull_with_both_sets_of_secrets():
     assert spec["imagePullSecrets"] == [{"name": "theirs"}, {"name": "ours"}]
 
 
+def test_a_worker_is_injected_though_its_container_has_another_name_than_the_leaders():
+    worker = workload().template
+    worker["metadata"]["labels"]["leaderworkerset.sigs.k8s.io/worker-index"] = "1"
+    injected = inject(worker, injection(server=Server(container="leader")))
+    assert "PYTHONPATH" in env(injected["spec"]["containers"][0])
+
+
 def test_on_the_hosts_network_the_sidecar_claims_no_port():
     assert "ports" not in inject(workload({"hostNetwork": True}).template, injection())["spec"]["containers"][-1]
 

@@ -5,7 +5,7 @@ import pytest
 from drafttable.adaptation import Adaptation
 from drafttable.bundle import Bundle
 from drafttable.profile import Transition
-from drafttable_operator.decide import replicas, rollout, serving, summary
+from drafttable_operator.decide import health, replicas, rollout, serving, summary
 from drafttable_operator.decide.finding import Finding
 from drafttable_operator.manifests.configmap import Kept
 from drafttable_operator.record import Record, Tuned
@@ -31,7 +31,9 @@ def standings(*pods, record=RECORD, **reports):
         ({"ready_since": NOW - 5}, None, "Starting"),
         ({}, {"boot_id": "other"}, "NeedsRestart"),
         ({}, {"bundle_id": "older"}, "Starting"),
-        ({}, {"state": "Starting", "boot_id": None}, "Inactive"),
+        ({"created_at": NOW - 99}, {"state": "Starting", "boot_id": None, "reason": "PluginNotLoaded"}, "Inactive"),
+        ({}, {"state": "Starting", "reason": "EngineGone"}, "NeedsRestart"),
+        ({}, {"state": "Starting", "boot_id": None}, "Starting"),
     ],
 )
 def test_each_state_of_a_replica(changes, reported, state):
@@ -67,21 +69,48 @@ def test_one_pod_goes_at_a_time_and_only_while_the_others_are_sound():
 )
 def test_trouble_on_our_configuration_halts_it_until_the_spec_changes(trouble, reason):
     pods = [pod(created_at=NOW - 60, **trouble)]
-    record = serving.watch_over(resource(), RECORD, "config", True, pods, {}, NOW)
+    record = health.watch_over(resource(), RECORD, "config", True, pods, {}, NOW)
     assert record.halt.reason == reason
-    assert serving.watch_over(resource(), record, "config", True, [], {}, NOW).halt
+    assert health.watch_over(resource(), record, "config", True, [], {}, NOW).halt
     edited = resource().replace(metadata=resource().metadata.replace(generation=2))
-    assert not serving.watch_over(edited, record, "config", True, pods, {}, NOW).halt
+    assert not health.watch_over(edited, record, "config", True, pods, {}, NOW).halt
 
 
 def test_a_pod_that_crashes_without_us_halts_nothing():
     pods = [pod(created_at=NOW, crashes=9, **BARE)]
-    assert not serving.watch_over(resource(), RECORD, "config", True, pods, {}, NOW).halt
+    assert not health.watch_over(resource(), RECORD, "config", True, pods, {}, NOW).halt
+
+
+def halt(*pods, record=RECORD, **reports):
+    return health.watch_over(resource(), record, "config", True, pods, reports, NOW)
+
+
+def test_one_bad_node_does_not_halt_a_sound_fleet():
+    bad = pod("bad", created_at=NOW, crashes=9, ready=False)
+    assert not halt(pod(), pod("b"), bad, a=report(BUNDLE), b=report(BUNDLE)).halt
+    assert halt(pod(), bad, a=report(BUNDLE)).halt
+
+
+def test_an_older_pod_that_restarts_into_the_configuration_counts_too():
+    assert halt(pod(config="older", crashes=2, last_run_at=NOW)).halt
+    assert not halt(pod(config="older", crashes=2, last_run_at=NOW - 700)).halt
+
+
+def test_a_group_that_is_replaced_at_each_crash_is_a_loop_too():
+    crashed = pod(group="g", created_at=NOW, crashes=1, leaving=True)
+    record = halt(crashed, record=halt(crashed))
+    assert not record.halt
+    assert halt(replace(crashed, uid="second"), record=record).halt
+
+
+def test_an_image_that_arrives_after_all_lifts_the_halt():
+    record = halt(pod(created_at=NOW - 60, ours_stuck="no image", ready=False))
+    assert (bool(record.halt), halt(pod(created_at=NOW - 60), record=record).halt) == (True, None)
 
 
 def test_crashes_that_were_traced_to_a_transition_halt_nothing():
     reports = {"a": report(BUNDLE, unsafe_transitions=[Transition(lengths=(2, 1), outcome="the engine died")])}
-    assert not serving.watch_over(
+    assert not health.watch_over(
         resource(), RECORD, "config", False, [pod(created_at=NOW, crashes=2)], reports, NOW
     ).halt
 
@@ -89,9 +118,9 @@ def test_crashes_that_were_traced_to_a_transition_halt_nothing():
 def test_a_stalled_canary_keeps_its_role_until_it_is_gone():
     record, reports = RECORD.replace(canary="b"), {"a": report(BUNDLE)}
     pods = [pod(), pod("b", ready=False)]
-    assert serving.watch_over(resource(), record, "config", False, pods, reports, NOW).canary == "b"
-    assert serving.watch_over(resource(), record, "config", False, pods[:1], reports, NOW).canary == "a"
-    assert serving.watch_over(resource(), record, "config", True, pods, reports, NOW).canary is None
+    assert health.watch_over(resource(), record, "config", False, pods, reports, NOW).canary == "b"
+    assert health.watch_over(resource(), record, "config", False, pods[:1], reports, NOW).canary == "a"
+    assert health.watch_over(resource(), record, "config", True, pods, reports, NOW).canary is None
 
 
 def test_a_new_drafter_is_not_served_before_its_job_has_booted_it():

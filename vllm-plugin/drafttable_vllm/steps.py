@@ -18,7 +18,7 @@ Timings = dict[int, dict[int, list[float]]]
 
 def _tally(lengths: Iterable[int]) -> dict[int, int]:
     """As `Counter`, in half the time. A length fits in a byte."""
-    rest, tally = bytearray(lengths), {}
+    rest, tally = bytes(lengths), {}
     while rest:
         tally[rest[0]] = rest.count(rest[0])
         rest = rest.translate(None, rest[:1])

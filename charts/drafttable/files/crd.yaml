@@ -725,7 +725,7 @@ spec:
                       description: Its acceptance has collapsed, and it has backed off.
                     mismatch:
                       type: string
-                      description: Its engine is unlike the profile's, so it learns live.
+                      description: How its engine is unlike the profile's.
                   required:
                   - name
                   - state

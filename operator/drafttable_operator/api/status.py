@@ -32,7 +32,7 @@ class Replica(Model):
     acceptance: list[float] | None = Field(default=None, description="Its estimate, by position.")
     corrections: int | None = Field(default=None, description="How often it has changed its table.")
     fault: str | None = Field(default=None, description="Its acceptance has collapsed, and it has backed off.")
-    mismatch: str | None = Field(default=None, description="Its engine is unlike the profile's, so it learns live.")
+    mismatch: str | None = Field(default=None, description="How its engine is unlike the profile's.")
 
 
 class Counts(Model):

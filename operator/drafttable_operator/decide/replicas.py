@@ -55,6 +55,9 @@ def classify(
         settled = pod.ready and now > pod.ready_since + SETTLING_S
         if not (report := reports.get(pod.name)):
             return ("Unreachable", "its sidecar does not answer") if settled else ("Starting", "the pod is starting")
+        is_older = pod.config != record.config or pod.created_at < int(record.injecting_since or 0)
+        if settled and is_older and report.reason in ("PluginNotLoaded", "EngineGone"):
+            return "NeedsRestart", "vLLM came up while the plugin's settings were withheld"
         return _as_reported(report, bundle, settled)
 
     leaders = sorted((pod for pod in live if not pod.is_worker), key=lambda pod: pod.name)
@@ -62,7 +65,7 @@ def classify(
 
 
 def _as_reported(report: ReplicaReport, bundle: Bundle | None, settled: bool) -> tuple[State, str]:
-    if report.boot_id is None and report.state == "Starting" and settled:
+    if report.reason == "PluginNotLoaded" and settled:
         return "Inactive", (
             "vLLM serves, but has not loaded the plugin. Its command must keep PYTHONPATH, and a VLLM_PLUGINS from "
             "the image or a Secret must be declared in spec.server.imageEnv. If so, restart the pod"
@@ -117,8 +120,9 @@ def summarize(resource: DraftTable, workload: Workload, standings: Sequence[Stan
     if found := having("Unreachable"):
         return Finding(
             "Unreachable",
-            f"{len(found)} of {total} sidecars do not answer, such as that of pod {found[0].pod.name}. If a "
-            f"NetworkPolicy blocks port {SIDECAR_PORT}: helm upgrade --reuse-values --set networkPolicy.enabled=true. "
+            f"{len(found)} of {total} sidecars do not answer, such as that of pod {found[0].pod.name}. Only if "
+            f"a NetworkPolicy already guards these pods and blocks port {SIDECAR_PORT}: set the chart's "
+            "networkPolicy.enabled. "
             f"Else see: kubectl -n {resource.namespace} logs {found[0].pod.name} -c drafttable",
             True,
         )
@@ -158,5 +162,5 @@ def idle(resource: DraftTable, workload: Workload, standings: Sequence[Standing]
         finding = Finding("NoTable", "there is no table to apply yet")
     if still := [each for each in standings if each.pod.injected_by == resource.name]:
         command = restart_command(workload, still, len(standings))
-        return finding._replace(message=f"{finding.message}. {len(still)} replicas keep their table until: {command}")
+        return finding._replace(message=f"{finding.message}. {len(still)} replicas keep the plugin until: {command}")
     return finding

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from drafttable_operator.decide.finding import Finding
 from drafttable_operator.decide.replicas import Standing, restart_command
 from drafttable_operator.pods import Pod
-from drafttable_operator.record import Record
+from drafttable_operator.record import Evictions, Record
 from drafttable_operator.workload import Workload
 
 MISSED_PAUSE_S = 300
-"""If the webhook missed a pod just now, it may well miss the replacement, and evictions would never end."""
+"""If the webhook missed a pod just now, it may well miss the replacement."""
+FUTILE_EVICTIONS = 2
 
 
 def is_whole(workload: Workload, pods: Sequence[Pod]) -> bool:
@@ -19,6 +20,11 @@ def is_whole(workload: Workload, pods: Sequence[Pod]) -> bool:
     present = [pod for pod in pods if pod.phase not in ("Succeeded", "Failed")]
     complete = len(present) >= workload.replicas * workload.pods_per_replica
     return complete and not workload.rolling and all(pod.ready and not pod.leaving for pod in present)
+
+
+def after_eviction(record: Record, standings: Sequence[Standing]) -> Evictions:
+    applied, before = sum(each.state == "Applied" for each in standings), record.evictions
+    return Evictions(applied=applied, count=before.count + 1 if before and applied <= before.applied else 1)
 
 
 def next_eviction(
@@ -39,4 +45,11 @@ def next_eviction(
         return None, Finding("NeedsRestart", f"the only ready replica is never evicted. Scale up, or: {command}")
     if any(each.state == "MissedByWebhook" and now < each.pod.created_at + MISSED_PAUSE_S for each in due):
         return None, Finding("MissedByWebhook", f"{left}. The webhook has just missed a pod, so evictions pause")
+    if after_eviction(record, standings).count > FUTILE_EVICTIONS:
+        return None, Finding(
+            "EvictionsDoNotHelp",
+            f"{left}, but {FUTILE_EVICTIONS} evictions changed nothing, so they stop. Check that the API server can "
+            f"reach the operator's port 9443. They go on once this has helped: {restart_command(workload, due[:1], 0)}",
+            True,
+        )
     return due[0].pod, Finding("RollingOut", f"{left}; evicting pod {due[0].pod.name}")

@@ -39,6 +39,7 @@ class Facts:
     gain: Gain | None = None
     verdict: Verdict | None = None
     stale: bool = False
+    from_ref: bool = False
     tuning: api.TuningStatus | None = None
     standings: Sequence[Standing] | None = None
 
@@ -64,7 +65,7 @@ def summarize(resource: DraftTable, facts: Facts, previous: api.Status | None, n
         live_table=live,
         gain=facts.gain,
         verdict=_verdict(verdict) if verdict else None,
-        profile=_profile(resource, profile, facts.stale) if profile else None,
+        profile=_profile(profile, facts) if profile else None,
         tuning=facts.tuning,
         replica_counts=counts,
         replicas=_replicas(standings or [], previous) or None,
@@ -96,6 +97,8 @@ def origin(resource: DraftTable, workload: Workload, bundle: Bundle | None, stal
             retune = f"kubectl drafttable retune {resource.name} -n {resource.namespace}"
             message += f". The server has changed since it was measured. To measure again: {retune}"
         return Finding("Tuned", message)
+    if resource.spec.suspend:
+        return Finding("Suspended", "spec.suspend is set, so nothing is measured or learned")
     why = "a replica spans several pods" if workload.pods_per_replica > 1 else "spec.tuning.policy rules it out"
     if not bundle:
         return Finding("NoProfile", f"no Job runs, as {why}. Set spec.mode to Adaptive, or give a table", True)
@@ -166,7 +169,7 @@ def _warnings(profile: Profile | None, standings: Sequence[Standing]) -> Iterato
     yield from profile.notes if profile else ()
     for each in standings:
         if each.report and each.report.mismatch:
-            yield f"some replicas learn from live traffic alone, as {each.report.mismatch}"
+            yield f"some replicas are unlike the profile, and in Adaptive mode ignore it: {each.report.mismatch}"
 
 
 def _upgrade(bundle: Bundle | None, standings: Sequence[Standing]) -> str | None:
@@ -231,11 +234,11 @@ def _verdict(verdict: Verdict) -> api.VerdictStatus:
     )
 
 
-def _profile(resource: DraftTable, profile: Profile, stale: bool) -> api.ProfileStatus:
+def _profile(profile: Profile, facts: Facts) -> api.ProfileStatus:
     engine = profile.engine
     return api.ProfileStatus(
-        source="ProfileRef" if resource.spec.profile_ref else "Job",
-        stale=stale,
+        source="ProfileRef" if facts.from_ref else "Job",
+        stale=facts.stale,
         measured_at=profile.measured_at and profile.measured_at[:40],
         engine=engine and f"{engine.model} with {engine.method} on {engine.device}, vLLM {engine.vllm_version}"[:500],
         acceptance=profile.acceptance,

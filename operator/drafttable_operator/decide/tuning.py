@@ -39,6 +39,7 @@ class Job:
     failure: str | None
     queued: bool
     leaving: bool
+    circumstances: str = ""
 
     @classmethod
     def of(cls, job: Object) -> Job:
@@ -59,6 +60,7 @@ class Job:
             failure=failed.get("message", "") if failed else None,
             queued=bool(dig(job, "spec", "suspend")),
             leaving="deletionTimestamp" in metadata,
+            circumstances=dig(metadata, "annotations", naming.TUNED_ANNOTATION) or "",
         )
 
 
@@ -72,7 +74,7 @@ class Run:
     profile: Profile | None = None
     failure: Failure | None = None
     event: str | None = None
-    """The latest warning about a Job or pod that does not start."""
+    """The latest warning about a Job or pod that does not start, or why the log of one that ended cannot be read."""
 
     @classmethod
     def of(cls, job: Job, pod: Pod | None, log: str, event: str | None = None) -> Run:
@@ -96,7 +98,8 @@ class Run:
 
     @property
     def waits_for_gpus(self) -> bool:
-        return not self.job.ended_at and (self.job.queued or bool(self.pod and self.pod.unschedulable is not None))
+        unplaced = bool(self.pod and self.pod.unschedulable is not None)
+        return not self.job.ended_at and (self.job.queued or unplaced or "exceeded quota" in (self.event or ""))
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,7 @@ def is_due(resource: DraftTable, tuned: Tuned | None, fingerprint: str) -> bool:
     spec = resource.spec
     if spec.profile_ref or spec.tuning.policy == "Never":
         return False
-    if not tuned or tuned.token != resource.retune_token:
+    if not tuned or not tuned.fingerprint or tuned.token != resource.retune_token:
         return True
     return spec.tuning.policy == "OnChange" and tuned.fingerprint != fingerprint
 
@@ -133,6 +136,11 @@ def next_step(
         return _under_way(run)
 
     attempt = 1
+    if run and not run.failure:
+        again = f"If its node is gone for good: kubectl -n {resource.namespace} delete job {run.job.name}"
+        return Step(
+            Finding("ResultUnreadable", f"cannot read the log of Job {run.job.name}: {run.event}. {again}", True)
+        )
     if run and run.failure:
         again = f"To try again now: kubectl -n {resource.namespace} delete job {run.job.name}"
         status = TuningStatus(job=run.job.name, phase="Failed", attempt=run.job.attempt)
@@ -158,11 +166,10 @@ def _under_way(run: Run) -> Step:
         return Step(Finding("Tuning", f"Job {job.name}: {status.phase}, {status.percent}%"), status)
     if job.queued:
         return Step(Finding("WaitingForGPUs", f"Job {job.name} is suspended until its queue admits it"), status)
-    if pod and pod.unschedulable is not None:
+    if run.waits_for_gpus:
         remedy = "Free some GPUs, set spec.tuning's placement, or set spec.tuning.policy to Never"
-        return Step(
-            Finding("WaitingForGPUs", f"Job {job.name} cannot be scheduled: {pod.unschedulable} {remedy}"), status
-        )
+        why = (pod and pod.unschedulable) or f"{run.event}."
+        return Step(Finding("WaitingForGPUs", f"Job {job.name} cannot be scheduled: {why} {remedy}"), status)
     if cause := (pod and pod.waiting) or run.event:
         return Step(Finding("JobCannotStart", f"Job {job.name} cannot start: {cause}", True), status)
     return Step(Finding("Tuning", f"Job {job.name} is starting"), status)

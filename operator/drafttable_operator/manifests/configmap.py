@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from dataclasses import dataclass, field
 
-from drafttable.bundle import LIVE_FILE, PLUGIN_FILE, PROFILE_FILE, Bundle, Live
+from drafttable.bundle import LIVE_FILE, PLUGIN_FILE, PROFILE_FILE, WITHHELD_FILE, Bundle, Live
 from drafttable.errors import InputError
 from drafttable.profile import Profile
 from drafttable_operator import naming
@@ -26,10 +26,11 @@ class Kept:
 def build_config_map(resource: DraftTable, bundle: Bundle | None, kept: Kept) -> Object:
     data = bundle.files() if bundle else {}
     if kept.profile and PROFILE_FILE not in data:
-        data[PROFILE_FILE] = kept.profile.to_json()
-    if kept.record.config is None or kept.record.halt:
-        # Without it, a vLLM container that restarts comes up as it was configured before us.
-        data.pop(PLUGIN_FILE, None)
+        data[naming.SET_ASIDE_FILE if bundle else PROFILE_FILE] = kept.profile.to_json()
+    if kept.live and LIVE_FILE not in data:
+        data[LIVE_FILE] = kept.live.to_json()
+    if bundle and (kept.record.config is None or kept.record.halt):
+        data[WITHHELD_FILE] = data.pop(PLUGIN_FILE)
     return {
         "apiVersion": "v1",
         "kind": "ConfigMap",
@@ -44,7 +45,7 @@ def read_config_map(data: dict[str, str]) -> Kept:
     with contextlib.suppress(InputError):
         record = Record.from_json(data.get(naming.RECORD_FILE, ""), naming.RECORD_FILE)
     with contextlib.suppress(InputError):
-        profile = Profile.from_json(data.get(PROFILE_FILE, ""), PROFILE_FILE)
+        profile = Profile.from_json(data.get(PROFILE_FILE) or data.get(naming.SET_ASIDE_FILE, ""), PROFILE_FILE)
     with contextlib.suppress(InputError):
         live = Live.from_json(data.get(LIVE_FILE, ""), LIVE_FILE)
     if not (profile and record.tuned and record.tuned.profile_id == profile.id):

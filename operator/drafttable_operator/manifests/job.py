@@ -11,6 +11,7 @@ from drafttable_operator import naming
 from drafttable_operator.api.spec import DraftTable, Prompts
 from drafttable_operator.manifests.parts import Image, add_plugin, add_pull_secrets, extend, literal, mount
 from drafttable_operator.objects import Object, dig
+from drafttable_operator.record import Tuned
 from drafttable_operator.workload import Workload
 
 ENTRYPOINTS = {
@@ -58,6 +59,15 @@ def fingerprint(resource: DraftTable, workload: Workload) -> str:
     return digest([workload.id, asked, prompts and prompts.to_data(), resource.retune_token])
 
 
+def circumstances(resource: DraftTable, workload: Workload) -> Tuned:
+    return Tuned(
+        fingerprint=fingerprint(resource, workload),
+        token=resource.retune_token,
+        workload_id=workload.id,
+        speculative=resource.spec.overrides,
+    )
+
+
 def build_job(
     resource: DraftTable,
     workload: Workload,
@@ -82,6 +92,7 @@ def build_job(
     mark = fingerprint(resource, workload)
     labels = {**tuning.labels, naming.FINGERPRINT_LABEL: mark, naming.ATTEMPT_LABEL: str(attempt)}
     metadata = resource.owned(naming.job(resource.name, mark, attempt), labels)
+    metadata["annotations"] = {naming.TUNED_ANNOTATION: circumstances(resource, workload).to_json()}
     # None of the target's labels: with them the router would send live traffic here.
     pod_metadata = {
         "labels": {"sidecar.istio.io/inject": "false", **metadata["labels"]},

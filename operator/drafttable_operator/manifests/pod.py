@@ -12,7 +12,7 @@ from drafttable_operator import naming
 from drafttable_operator.api.spec import Server
 from drafttable_operator.manifests.parts import Image, add_plugin, container, extend, mount
 from drafttable_operator.objects import Object
-from drafttable_operator.workload import find_container
+from drafttable_operator.workload import find_container, is_worker
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,10 @@ def inject(pod: Object, injection: Injection) -> Object:
     spec = pod["spec"]
     if any(volume["name"] == naming.SITE_VOLUME for volume in spec.get("volumes") or []):
         return pod
-    server = find_container(spec, injection.server.container)
+    name = injection.server.container
+    if is_worker(pod) and all(each["name"] != name for each in spec["containers"]):
+        name = None  # It names the leader's.
+    server = find_container(spec, name)
     add_plugin(spec, server, injection.image, injection.server.image_env, injection.inherited)
 
     def shared() -> list[Object]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from drafttable_operator import naming
 from drafttable_operator.api.spec import DraftTable
@@ -21,7 +21,15 @@ MAX_LOG_BYTES = 512 << 10
 """A profile has to fit a ConfigMap."""
 LOG_LINES = 8
 SLOW_START_S = 5
+TURN_S = 900
+"""A Job that has not started by then may never, so it no longer holds up other DraftTables' Jobs."""
 BLOCKING_EVENTS = ("FailedCreate", "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
+
+
+def _taking_turns(jobs: Iterable[Job], pods: Iterable[Pod], now: float) -> set[str]:
+    """Jobs that are about to start, and any whose pod is on its GPUs, even if the Job is deleted."""
+    starting = {job.uid for job in jobs if not job.ended_at and now < job.created_at + TURN_S}
+    return starting | {pod.job_uid or pod.uid for pod in pods if pod.owner and pod.phase == "Running"}
 
 
 class Jobs:
@@ -30,7 +38,7 @@ class Jobs:
         self._kube = context.kube
         self._key = key
         self._namespace = key[0]
-        self._ended: Run | None = None
+        self._ended: dict[str, Run] = {}
 
     def all(self) -> list[Job]:
         return [job for job in self._context.store.jobs.in_group(self._key) if not job.leaving]
@@ -40,27 +48,33 @@ class Jobs:
         if not ours:
             return None
         job = max(ours, key=lambda job: job.attempt)
-        if self._ended and self._ended.job.uid == job.uid:
-            return self._ended
+        if job.uid in self._ended:
+            return self._ended[job.uid]
         pods = [pod for pod in self._context.store.pods.in_group(self._key) if pod.job_uid == job.uid]
         pod = max(pods, key=lambda pod: pod.created_at, default=None)
         started = bool(pod and (pod.phase != "Pending" or job.ended_at))
         slow = not (started or job.ended_at) and now > job.created_at + SLOW_START_S
-        log = await self._log(pod, job) if pod and started else ""
+        try:
+            log = await self._log(pod, job) if pod and started else ""
+        except ApiError as error:
+            if not error.status:
+                raise
+            return Run(job, pod, event=str(error))
         run = Run.of(job, pod, log, await self._warning(pod.uid if pod else job.uid) if slow else None)
         if job.ended_at:
-            self._ended = run
+            self._ended = {each.uid: self._ended[each.uid] for each in self.all() if each.uid in self._ended}
+            self._ended[job.uid] = run
         return run
 
     async def start(
-        self, resource: DraftTable, workload: Workload, attempt: int, inherited: Collection[str]
+        self, resource: DraftTable, workload: Workload, attempt: int, inherited: Collection[str], now: float
     ) -> Finding | None:
         """Returns why it did not. The limit is checked against the API server, as the store may lag."""
         context = self._context
         async with context.job_lock:
-            running = {job.name for job in context.store.jobs.values() if not job.ended_at}
+            running = _taking_turns(context.store.jobs.values(), context.store.pods.values(), now)
             if len(running) < context.settings.max_concurrent_jobs:
-                running = await self._running()
+                running = await self._running(now)
             own = any(pod.phase == "Running" for pod in context.store.pods.in_group(self._key))
             if own or len(running) >= context.settings.max_concurrent_jobs:
                 return Finding("Queued", "tuning waits for another tuning Job to end")
@@ -79,14 +93,12 @@ class Jobs:
                     raise
             self._context.store.jobs.remove((self._namespace, job.name))
 
-    async def _running(self) -> set[str]:
-        """Jobs that have not ended, and deleted ones whose pod is still on its GPUs."""
+    async def _running(self, now: float) -> set[str]:
         running = set()
         for namespace in self._context.namespaces:
             jobs = map(Job.of, await self._kube.items(JOBS.path(namespace), labelSelector=naming.OWNER_LABEL))
             pods = map(Pod.of, await self._kube.items(PODS.path(namespace), labelSelector=naming.OWNER_LABEL))
-            running |= {job.uid for job in jobs if not job.ended_at}
-            running |= {pod.job_uid or pod.uid for pod in pods if pod.phase == "Running"}
+            running |= _taking_turns(jobs, pods, now)
         return running
 
     async def _pull_secrets(self, workload: Workload) -> list[str]:

@@ -3,53 +3,34 @@
 from __future__ import annotations
 
 import asyncio
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from drafttable import fleet
 from drafttable.bundle import Bundle
 from drafttable.errors import InputError
 from drafttable.gain import Gain, gain_of
-from drafttable.profile import Profile
-from drafttable.replica import ReplicaReport
 from drafttable_operator import naming
 from drafttable_operator.api.spec import DraftTable
-from drafttable_operator.api.status import Status, TuningStatus
-from drafttable_operator.decide import replicas, rollout, serving, summary, tuning
+from drafttable_operator.api.status import Status
+from drafttable_operator.decide import health, replicas, rollout, serving, summary, tuning
 from drafttable_operator.decide.finding import Finding
 from drafttable_operator.manifests.configmap import Kept, build_config_map, read_config_map
 from drafttable_operator.manifests.job import fingerprint
 from drafttable_operator.manifests.pod import Injection
 from drafttable_operator.objects import Object, dig, timestamp
-from drafttable_operator.pods import Pod
-from drafttable_operator.record import Tuned
+from drafttable_operator.record import Evictions
 from drafttable_operator.runtime.context import Context
 from drafttable_operator.runtime.jobs import Jobs
 from drafttable_operator.runtime.kube import ApiError
+from drafttable_operator.runtime.one_pass import Pass
+from drafttable_operator.runtime.profiles import collect_profile
 from drafttable_operator.runtime.references import References
 from drafttable_operator.runtime.sidecars import Sidecars
 from drafttable_operator.runtime.store import Key
 from drafttable_operator.runtime.writes import Writes, status_of
-from drafttable_operator.workload import Target, UnsupportedError, Workload
+from drafttable_operator.workload import Target, UnsupportedError
 
 URGENT_MERGE_S = 1
-
-
-@dataclass
-class _Pass:
-    obj: Object
-    resource: DraftTable
-    workload: Workload
-    pods: list[Pod]
-    facts: summary.Facts
-    kept: Kept
-    now: float
-    fingerprint: str
-    inherited: frozenset[str]
-    referenced: Profile | None = None
-    run: tuning.Run | None = None
-    due: bool = False
-    restarting: bool = False
-    reports: dict[str, ReplicaReport] = field(default_factory=dict)
 
 
 class Reconciler:
@@ -86,13 +67,13 @@ class Reconciler:
         await self._writes.status(obj, status)
         return status
 
-    async def _steps(self, this: _Pass) -> None:
-        await self._collect_profile(this)
+    async def _steps(self, this: Pass) -> None:
+        await collect_profile(this, self._jobs, self._references)
         await self._configure(this)
         await self._follow_replicas(this)
         await self._tune(this)
 
-    async def _observe(self, obj: Object, resource: DraftTable, facts: summary.Facts, now: float) -> _Pass:
+    async def _observe(self, obj: Object, resource: DraftTable, facts: summary.Facts, now: float) -> Pass:
         target = Target.of(resource)
         rivals = [each["metadata"] for each in self._store.draft_tables.in_group(target)] or [obj["metadata"]]
         first = min(rivals, key=lambda metadata: (metadata["creationTimestamp"], metadata["name"]))["name"]
@@ -102,7 +83,7 @@ class Reconciler:
         if self._kept is None:
             stored = self._store.config_maps.get((resource.namespace, naming.config_map(resource.name)))
             self._kept = read_config_map(dig(stored, "data") or {})
-        return _Pass(
+        return Pass(
             obj=obj,
             resource=resource,
             workload=workload,
@@ -120,45 +101,7 @@ class Reconciler:
         self._context.admission.offer(self._key, None, None)
         await self._jobs.remove([job for job in self._jobs.all() if not job.ended_at])
 
-    async def _collect_profile(self, this: _Pass) -> None:
-        resource, facts = this.resource, this.facts
-        if ref := resource.spec.profile_ref:
-            try:
-                this.referenced = await self._references.profile(ref)
-                facts.tuned = Finding("ProfileRef", f"using the profile in ConfigMap {ref.name}")
-                self._adopt(this, this.referenced, mark="")
-            except InputError as error:
-                facts.tuned = Finding("InvalidProfileRef", str(error), True)
-            return
-        this.due = this.workload.pods_per_replica == 1 and tuning.is_due(
-            resource, this.kept.record.tuned, this.fingerprint
-        )
-        if this.due:
-            this.run = await self._jobs.latest(resource, this.fingerprint, this.now)
-        if this.run and this.run.profile and this.run.failure:
-            facts.verdict = this.run.profile.verdict
-        elif this.run and this.run.profile:
-            self._adopt(this, this.run.profile, this.fingerprint)
-            this.due = False
-        tuned, profile = this.kept.record.tuned, this.kept.profile
-        facts.stale = bool(
-            tuned and (tuned.workload_id, tuned.speculative) != (this.workload.id, resource.spec.overrides)
-        )
-        if profile and not this.due:
-            facts.tuning = TuningStatus(phase="Done", percent=100, gpu_minutes_spent=profile.gpu_minutes)
-
-    @staticmethod
-    def _adopt(this: _Pass, profile: Profile, mark: str) -> None:
-        tuned = Tuned(
-            profile_id=profile.id,
-            fingerprint=mark,
-            token=this.resource.retune_token,
-            workload_id=this.workload.id,
-            speculative=this.resource.spec.overrides,
-        )
-        this.kept = replace(this.kept, profile=profile, record=this.kept.record.replace(tuned=tuned))
-
-    async def _configure(self, this: _Pass) -> None:
+    async def _configure(self, this: Pass) -> None:
         """Bring the ConfigMap and the webhook up to date."""
         resource, spec, facts, context = this.resource, this.resource.spec, this.facts, self._context
         this.reports = await self._sidecars.poll(
@@ -173,9 +116,12 @@ class Reconciler:
         config = (
             serving.config_id(resource, bundle, this.workload, context.settings.image) if bundle and injecting else None
         )
-        test_booted = bool(bundle and bundle.profile and bundle.profile.engine)
-        record = serving.watch_over(resource, this.kept.record, config, test_booted, this.pods, this.reports, this.now)
-        self._kept = this.kept = replace(this.kept, record=record, live=bundle.live if bundle else this.kept.live)
+        tuned = this.kept.record.tuned
+        test_booted = serving.was_test_booted(bundle, bool(tuned and tuned.workload_id != this.workload.id))
+        record = health.watch_over(resource, this.kept.record, config, test_booted, this.pods, this.reports, this.now)
+        if bundle and (bundle.profile or bundle.sidecar.adaptation):
+            record = record.replace(learning=None if bundle.profile else bundle.plugin.speculative)
+        self._kept = this.kept = replace(this.kept, record=record, live=(bundle and bundle.live) or this.kept.live)
         if bundle or this.kept.profile or self._store.config_maps.in_group(self._key):
             await self._writes.config_map(build_config_map(resource, bundle, this.kept))
         injection = None
@@ -187,7 +133,7 @@ class Reconciler:
         if not this.due and not spec.profile_ref:
             facts.tuned = summary.origin(resource, this.workload, bundle, facts.stale)
 
-    def _merge(self, this: _Pass, bundle: Bundle) -> bool:
+    def _merge(self, this: Pass, bundle: Bundle) -> bool:
         """Take in what the replicas have learned, at a bounded rate. Returns whether there was anything."""
         reports = list(this.reports.values())
         known = bundle.live.unsafe_transitions if bundle.live else []
@@ -202,7 +148,7 @@ class Reconciler:
         this.kept = replace(this.kept, live=learned.replace(updated_at=timestamp(this.now)))
         return True
 
-    async def _bundle(self, this: _Pass, no_job_soon: bool) -> Bundle | None:
+    async def _bundle(self, this: Pass, no_job_soon: bool) -> Bundle | None:
         source = serving.choose_source(this.resource, this.workload, this.kept, this.referenced, no_job_soon)
         if not source:
             return None
@@ -220,7 +166,7 @@ class Reconciler:
         _, this.facts.bundle, this.facts.gain = self._built
         return this.facts.bundle
 
-    async def _follow_replicas(self, this: _Pass) -> None:
+    async def _follow_replicas(self, this: Pass) -> None:
         resource, facts, record, bundle = this.resource, this.facts, this.kept.record, this.facts.bundle
         standings = replicas.classify(resource, bundle, record, this.pods, this.reports, this.now)
         if bundle:
@@ -235,23 +181,36 @@ class Reconciler:
         if resource.spec.rollout == "Automatic":
             await self._roll_out(this, standings)
 
-    async def _roll_out(self, this: _Pass, standings: list[replicas.Standing]) -> None:
+    async def _roll_out(self, this: Pass, standings: list[replicas.Standing]) -> None:
         record = this.kept.record
         pod, finding = rollout.next_eviction(this.workload, standings, this.pods, record, this.now)
         this.restarting = bool(finding and finding.reason == "RollingOut")
+        if all(each.state == "Applied" for each in standings) and rollout.is_whole(this.workload, this.pods):
+            self._note(this, None)
         if pod:
             # A Job that waits for GPUs would take the ones that this frees.
             if this.run and this.run.waits_for_gpus:
                 await self._jobs.remove([this.run.job])
                 this.run = None
             others = [] if record.halt else [each for each in this.pods if each.is_live]
-            finding = await self._writes.evict(this.obj, pod, others) or finding
+            if refusal := await self._writes.evict(this.obj, pod, others):
+                finding = refusal
+            elif not record.halt:
+                self._note(this, rollout.after_eviction(record, standings))
         if finding and not this.facts.applied.is_fault:
             this.facts.applied = finding
 
-    async def _tune(self, this: _Pass) -> None:
+    def _note(self, this: Pass, evictions: Evictions | None) -> None:
+        """The next pass writes it."""
+        self._kept = this.kept = replace(this.kept, record=this.kept.record.replace(evictions=evictions))
+
+    async def _tune(self, this: Pass) -> None:
         resource, facts, tuned = this.resource, this.facts, this.kept.record.tuned
         active = this.due and not resource.spec.suspend
+
+        def may_hold_the_only_copy(job: tuning.Job) -> bool:
+            return not tuned and bool(job.ended_at) and job.failure is None
+
         # The Job that made the profile stays, as a second copy of it. It holds no GPUs once it has ended.
         await self._jobs.remove(
             [
@@ -259,7 +218,9 @@ class Reconciler:
                 for job in self._jobs.all()
                 if job.owner_uid != resource.metadata.uid
                 or not (active or job.ended_at)
-                or job.fingerprint not in (this.fingerprint, tuned and tuned.fingerprint)
+                or not (
+                    job.fingerprint in (this.fingerprint, tuned and tuned.fingerprint) or may_hold_the_only_copy(job)
+                )
             ]
         )
         if this.due and not active:
@@ -277,6 +238,5 @@ class Reconciler:
             except InputError as error:
                 facts.tuned = Finding("PromptsNotFound", str(error), True)
                 return
-            facts.tuned = (
-                await self._jobs.start(resource, this.workload, step.start_attempt, this.inherited) or step.finding
-            )
+            refusal = await self._jobs.start(resource, this.workload, step.start_attempt, this.inherited, this.now)
+            facts.tuned = refusal or step.finding

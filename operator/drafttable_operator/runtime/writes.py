@@ -89,7 +89,7 @@ class Writes:
         try:
             await self._kube.send("POST", PODS.path(self._namespace, pod.name, "eviction"), eviction)
         except ApiError as error:
-            if error.status != 429:
+            if error.status != 429 and "PodDisruptionBudget" not in str(error):  # Two budgets on a pod give a 500.
                 raise
             return Finding("DisruptionBudget", f"pod {pod.name} needs a restart, but: {error}")
         await self.event(resource, Finding("Evicted", f"evicted pod {pod.name}, so that it restarts"))

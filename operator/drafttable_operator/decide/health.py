@@ -1,0 +1,88 @@
+"""Whether it is safe to give a configuration to more pods: its canary, and when to halt it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from drafttable.replica import ReplicaReport
+from drafttable_operator.api.spec import DraftTable
+from drafttable_operator.pods import Pod
+from drafttable_operator.record import Halt, Record
+
+CRASH_LOOP_RESTARTS = 2
+CRASHES_KEPT = 8
+
+
+def watch_over(
+    resource: DraftTable,
+    record: Record,
+    config: str | None,
+    test_booted: bool,
+    pods: Sequence[Pod],
+    reports: Mapping[str, ReplicaReport],
+    now: float,
+) -> Record:
+    """The record, after a look at how the pods that have `config` are doing."""
+    generation = resource.metadata.generation
+    injected = [pod for pod in pods if pod.injected_by == resource.name]
+    ours = [pod for pod in injected if pod.is_live]
+    applied = [pod for pod in ours if pod.name in reports and reports[pod.name].state == "Applied"]
+    if config != record.config or (record.halt and _is_lifted(record.halt, generation, ours)):
+        proven = record.proven and config == record.config
+        record = record.replace(
+            config=config, proven=proven, injecting_since=config and now, halt=None, crashed=[], evictions=None
+        )
+    if config and not record.halt:
+        record = _note_crashes(record, injected)
+        sound = sum(pod.ready and pod.config == config for pod in applied)
+        if found := _stuck(record, ours) or _crash_loop(record, injected, reports, sound):
+            reason, pod, cause = found
+            message = f"{cause}. New pods no longer get this configuration. Any change to the spec lifts that"
+            halt = Halt(config=config, generation=generation, reason=reason, message=message, pod=pod.name)
+            record = record.replace(halt=halt)
+
+    proven = record.proven or test_booted or any(pod.config == config for pod in applied)
+    # A test boot says nothing about an engine of another kind.
+    needs_canary = not test_booted or any(report.mismatch for report in reports.values())
+    suited = [pod.name for pod in applied if not test_booted or reports[pod.name].mismatch]
+    # A stall makes the canary unready, and it must not hand the role on before it has reported why.
+    canary = record.canary if any(pod.name == record.canary for pod in ours) else min(suited, default=None)
+    return record.replace(proven=proven, canary=canary if needs_canary and resource.spec.mode == "Adaptive" else None)
+
+
+def _is_lifted(halt: Halt, generation: int, pods: Sequence[Pod]) -> bool:
+    came_up = any(pod.name == halt.pod and pod.ready for pod in pods)
+    return halt.generation != generation or (halt.reason == "InjectionFailed" and came_up)
+
+
+def _is_recent(pod: Pod, record: Record) -> bool:
+    """A pod from before a halt was lifted has had its say."""
+    return pod.config == record.config and pod.created_at >= int(record.injecting_since or 0)
+
+
+def _stuck(record: Record, pods: Sequence[Pod]) -> tuple[str, Pod, str] | None:
+    pod = next((pod for pod in pods if pod.ours_stuck and _is_recent(pod, record)), None)
+    return ("InjectionFailed", pod, f"pod {pod.name} cannot start: {pod.ours_stuck}") if pod else None
+
+
+def _note_crashes(record: Record, pods: Sequence[Pod]) -> Record:
+    """A LeaderWorkerSet replaces a group at its first crash, so no pod's own count would ever show a loop."""
+    found = [(pod.name, pod.uid) for pod in pods if pod.group and pod.crashes and _is_recent(pod, record)]
+    new = [each for each in found[:CRASHES_KEPT] if each not in record.crashed]
+    return record.replace(crashed=[*record.crashed, *new][-2 * CRASHES_KEPT :])
+
+
+def _crash_loop(
+    record: Record, pods: Sequence[Pod], reports: Mapping[str, ReplicaReport], sound: int
+) -> tuple[str, Pod, str] | None:
+    def unexplained(pod: Pod) -> int:
+        earlier = sum(name == pod.name and uid != pod.uid for name, uid in record.crashed)
+        # A crash that was traced to one transition will not happen again.
+        return pod.crashes + earlier - (len(reports[pod.name].unsafe_transitions) if pod.name in reports else 0)
+
+    # An older pod mounts the same ConfigMap, so its vLLM gets the new configuration when it restarts.
+    exposed = [pod for pod in pods if _is_recent(pod, record) or pod.last_run_at > (record.injecting_since or 0)]
+    looping = [pod for pod in exposed if pod.crashes and unexplained(pod) >= CRASH_LOOP_RESTARTS]
+    if not looping or len(looping) < sound:  # Where most serve well, the fault is that node's.
+        return None
+    return "CrashLoop", looping[0], f"vLLM keeps crashing in pod {looping[0].name}; see its previous log"

@@ -1,0 +1,127 @@
+"""Sequences of many passes, on a make-believe cluster."""
+
+import pytest
+
+from drafttable.joblog import Entry, Failure
+from drafttable.profile import Transition
+from drafttable.table import Table
+from drafttable_operator.objects import timestamp
+from drafttable_operator.runtime.kube import ApiError
+from tests.operator.world import PROFILE, World
+
+OTHER_DRAFTER = {"method": "eagle3", "model": "other", "num_speculative_tokens": 3}
+REFERENCE = {"name": "git", "key": "profile"}
+
+
+def tuned(**spec):
+    world = World(rollout="Automatic", **spec).run(60).finish_job().run(300)
+    assert (world.reason("Ready"), world.evictions, world.jobs_created) == ("Ready", 2, 1)
+    world.evictions = 0
+    return world
+
+
+def from_git(profile=PROFILE, **spec):
+    world = World(profileRef=REFERENCE, **spec)
+    world.config_maps["git"] = {"metadata": {"name": "git"}, "data": {"profile": profile.to_json()}}
+    return world.run(60)
+
+
+def test_a_new_drafter_with_no_spare_gpu_restarts_each_replica_once():
+    world = tuned()
+    world.has_spare_gpu = False
+    world.edit(speculative=OTHER_DRAFTER)
+    world.run(1200)
+    assert (world.evictions, world.bundle.plugin.speculative, world.reason("Ready")) == (2, OTHER_DRAFTER, "Ready")
+
+
+def test_in_static_mode_the_old_drafter_stays_while_the_job_waits():
+    world = tuned(mode="Static")
+    before = world.bundle
+    world.has_spare_gpu = False
+    world.edit(speculative=OTHER_DRAFTER)
+    assert (world.run(300).bundle, world.evictions, world.reason("Tuned")) == (before, 0, "WaitingForGPUs")
+
+
+def test_evictions_stop_when_the_webhook_misses_every_replacement_and_go_on_when_it_is_back():
+    world = World(rollout="Automatic", tuning={"policy": "Never"})
+    world.webhook_answers, world.boot_s = False, 400
+    assert (world.run(3600, 200).evictions, world.reason("Degraded")) == (2, "EvictionsDoNotHelp")
+    world.webhook_answers = True
+    world.replicas.popitem()
+    assert world.run(2000, 200).reason("Ready") == "Ready"
+
+
+@pytest.mark.parametrize("change", [{"suspend": True}, {"mode": "Recommend"}])
+def test_running_replicas_are_told_to_stop_adapting_and_none_boots_with_the_table(change):
+    world = tuned()
+    world.edit(**change)
+    assert (world.run(60).bundle.sidecar.adaptation, "plugin.json" in world.files) == (None, False)
+    assert world.injected_of(1) == 0
+
+
+def test_suspending_a_fleet_that_learns_holds_its_table_and_forgets_nothing():
+    world = World(rollout="Automatic", tuning={"policy": "Never"})
+    table, stall = Table.constant(1, 8), Transition(lengths=(2, 1), outcome="stalled")
+    world.learned = {"table": table, "acceptance": [0.5], "reviews": 1, "unsafe_transitions": [stall]}
+    world.run(300).edit(suspend=True)
+    assert (world.run(60).bundle.plugin.table, world.bundle.sidecar.adaptation) == (table, None)
+    assert world.reason("Degraded") == "AsExpected"
+    world.learned = {}
+    world.restart_operator()
+    world.edit(suspend=False)
+    assert (world.run(60).bundle.live.unsafe_transitions, world.reason("Ready")) == ([stall], "Ready")
+
+
+def test_two_budgets_on_one_pod_are_reported():
+    world = World(rollout="Automatic").run(60).finish_job()
+    world.errors["eviction"] = ApiError(500, "This pod has more than one PodDisruptionBudget")
+    assert (world.run(60).reason("Tuned"), world.reason("Applied")) == ("Tuned", "DisruptionBudget")
+
+
+def test_a_log_that_cannot_be_read_keeps_the_old_table_in_service():
+    world = tuned()
+    world.resource["metadata"]["annotations"] = {"drafttable.dev/retune": "again"}
+    world.run(60).finish_job(Entry(failure=Failure(reason="NoDrafter", message="none")))
+    world.errors["log"] = ApiError(500, "the node does not answer")
+    world.restart_operator()
+    assert (world.run(60).reason("Degraded"), world.injected_of(2)) == ("ResultUnreadable", 2)
+    world.errors.clear()
+    assert world.run(30).reason("Degraded") == "NoDrafter"
+
+
+def test_a_profile_is_recovered_from_its_job_though_the_server_has_changed_since():
+    world = tuned(tuning={"policy": "Once"})
+    world.change_image()
+    world.run(60).config_maps.clear()
+    world.restart_operator()
+    assert (world.run(60).bundle.profile, world.jobs_created) == (PROFILE, 1)
+    assert world.resource["status"]["profile"]["stale"]
+
+
+def test_a_job_that_never_starts_does_not_hold_up_the_others_for_ever():
+    world = World()
+    metadata = {"name": "other", "uid": "other", "creationTimestamp": timestamp(world.now)}
+    world.jobs["other"] = {"metadata": metadata | {"labels": {"drafttable.dev/owner": "other"}}}
+    assert world.run(600, 300).reason("Tuned") == "Queued"
+    assert world.run(600, 300).reason("Tuned") == "Tuning"
+
+
+def test_after_a_new_image_one_pod_goes_first():
+    world = tuned()
+    assert world.injected_of(3) == 3
+    world.change_image()
+    assert world.run(30).injected_of(3) == 1
+
+
+def test_a_profile_from_git_vouches_only_for_the_drafter_it_was_measured_with():
+    measured = PROFILE.replace(speculative=OTHER_DRAFTER)
+    assert from_git(measured, speculative=OTHER_DRAFTER).injected_of(3) == 3
+    assert from_git(measured).injected_of(3) == 1
+
+
+@pytest.mark.parametrize(("policy", "reason"), [("Once", "Tuning"), ("Never", "LearningLive")])
+def test_without_its_reference_a_profile_is_not_passed_off_as_a_jobs(policy, reason):
+    world = from_git(tuning={"policy": policy})
+    world.edit(profileRef=None)
+    assert world.run(60).reason("Tuned") == reason
+    assert world.resource["status"].get("profile", {}).get("source") != "Job"
