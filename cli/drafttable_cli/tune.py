@@ -43,6 +43,7 @@ from drafttable_vllm.install import environment, install
 @click.option("--min-load", type=click.IntRange(1), help="The verdict ignores fewer open requests than this.")
 @click.option("--max-load", type=click.IntRange(1), help="The verdict ignores more open requests than this.")
 @click.option("--allow-length-zero", is_flag=True, help="Consider length 0 on hybrid and Mamba models too.")
+@click.option("--allow-noise", is_flag=True, help="Keep a profile that is too noisy, with a note, instead of failing.")
 @click.option("--deadline", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Give up after this.")
 @click.option(
     "--stall-timeout",
@@ -107,7 +108,7 @@ def _request(flags: dict[str, Any]) -> Request:
         sampling=given(**{key: flags[key] for key in ("temperature", "top_p", "top_k", "max_tokens")}),
         load_range=given(min=flags["min_load"], max=flags["max_load"]),
         deadline_seconds=flags["deadline"],
-        **{key: flags[key] for key in ("max_batch_size", "verify", "allow_length_zero")},
+        **{key: flags[key] for key in ("max_batch_size", "verify", "allow_length_zero", "allow_noise")},
     )
     return Request.from_data(data, "the options")
 

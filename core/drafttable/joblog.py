@@ -41,6 +41,8 @@ class Request(Stored):
     load_range: LoadRange = LoadRange()
     allow_length_zero: bool = False
     """On hybrid and Mamba models too."""
+    allow_noise: bool = False
+    """Keep a profile that is too noisy, with a note."""
     deadline_seconds: float | None = Field(default=None, gt=0)
     port: int | None = None
     gpus: int = Field(default=1, ge=0)

@@ -208,6 +208,11 @@ def test_a_failure_names_its_cause_and_leaves_nothing(run, flags, message):
     assert re.search(message, run.fail(*flags.split()))
 
 
+def test_a_noisy_profile_is_kept_with_a_note_if_asked(run):
+    profile = run.succeed("--noise=3", "--step-ms=200", "--max-num-seqs=1", options=[*QUICK, "--allow-noise"])
+    assert any("too noisy" in note for note in profile.notes)
+
+
 def test_a_command_that_drops_the_plugin_is_refused(run):
     assert "did not load the plugin" in run.fail(command=["env", "VLLM_PLUGINS=other", *run.server([])])
 

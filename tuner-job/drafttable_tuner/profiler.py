@@ -31,11 +31,8 @@ class Profiler:
     _measured: acceptance.Measured
     _transitions: Transitions
 
-    def __init__(
-        self, launcher: Launcher, request: Request, sample: Sample, tracker: Tracker, allow_noise: bool = False
-    ) -> None:
+    def __init__(self, launcher: Launcher, request: Request, sample: Sample, tracker: Tracker) -> None:
         self._launcher = launcher
-        self._allow_noise = allow_noise
         self._request = request
         self._sample = sample
         self._tracker = tracker
@@ -79,10 +76,13 @@ class Profiler:
         limit = min(self._request.max_batch_size, *(engine.reach[length] for length in lengths))
         top = batch.kv_capacity(limit)
         profile = (await self._measure_within_capacity(batch, top)).replace(engine=engine)
-        if not (self._allow_noise and validity.noisy(profile)):
+        noise = validity.noisy(profile) if self._request.allow_noise else None
+        if not noise:
             validity.check(profile)
 
         notes = [*self._sample.notes, *self.workload.notes, *self._measured.notes, *server.boot.warnings]
+        if noise:
+            notes.append(f"Kept as asked, but {noise}.")
         if no_zero:
             notes.append("Length 0 is left out: a step with no draft may corrupt a hybrid model's output.")
         notes += [

@@ -36,7 +36,7 @@ def tune(
     tracker = Tracker(["Booting", "Acceptance", "Transitions", "StepTimes", *later], request.gpus, on_progress)
 
     async def measure() -> Profile:
-        profiler = Profiler(launcher, request, sample, tracker, allow_noise=for_benchmark)
+        profiler = Profiler(launcher, request.replace(allow_noise=True) if for_benchmark else request, sample, tracker)
         profile = await profiler.run()
         return profile if for_benchmark else await verify(launcher, request, profile, profiler.workload, tracker)
 
