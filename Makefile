@@ -1,8 +1,10 @@
+MAKEFLAGS += --no-print-directory
 BIN := .venv/bin
 UNIT := tests/core tests/plugin tests/tuner tests/sidecar tests/operator tests/cli
+# Two real servers on the same cores would spoil each other's timings.
+ONE_VLLM := flock --close Makefile
 
-.PHONY: help demo demo-local test lint unit integration vllm e2e e2e-on-cluster generate image venv
-.NOTPARALLEL:
+.PHONY: help demo demo-local test lint unit integration vllm e2e e2e-on-cluster quick test-images generate image venv
 
 help: ## List these tasks
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -13,7 +15,16 @@ demo: ## Tune and correct a real vLLM on a private cluster, or on yours with CON
 demo-local: ## The same with no cluster and no root
 	@hack/demo/run.sh --local
 
-test: lint unit integration vllm e2e ## Everything below, down to e2e
+test: venv ## Everything below, down to e2e, two at a time
+	@$(MAKE) -j2 quick test-images
+	@$(MAKE) -j2 vllm e2e
+
+quick:
+	@$(MAKE) -j1 lint unit integration
+
+test-images:
+	hack/cluster/image.sh drafttable
+	hack/cluster/image.sh cpu-vllm
 
 lint: venv ## ruff, strict mypy and the import contracts
 	$(BIN)/ruff check
@@ -22,24 +33,24 @@ lint: venv ## ruff, strict mypy and the import contracts
 	$(BIN)/lint-imports
 
 unit: venv ## The unit tests, in under a minute
-	$(BIN)/pytest -q $(UNIT)
+	$(BIN)/pytest -q -n 2 $(UNIT)
 
 integration: venv ## Whole commands against a simulated server, the chart, the wheel, and the report in a browser
 	@hack/browser.sh
-	PATH="$$(hack/cluster/tools.sh):$$PATH" $(BIN)/pytest -q tests/integration tests/browser
+	PATH="$$(hack/cluster/tools.sh):$$PATH" $(BIN)/pytest -q -n 3 --dist=loadfile --durations=5 tests/integration tests/browser
 
 vllm: venv ## The plugin, tune and serve against real vLLM 0.31 and 0.35 on the CPU
 	@hack/cpu-vllm/install.sh 0.35.0
 	@hack/cpu-vllm/install.sh 0.31.0
-	$(BIN)/pytest -v --durations=5 tests/vllm
+	$(ONE_VLLM) $(BIN)/pytest -v --durations=5 tests/vllm
 
 e2e: venv ## The operator on a real cluster with real vLLM (needs root)
-	hack/cluster/with.sh $(MAKE) e2e-on-cluster
+	hack/cluster/with.sh make e2e-on-cluster
 
-# Real vLLM needs both cores, and its story restarts the API server. The other tests mostly wait, so they overlap.
+# The tests with simulated servers mostly wait, so they overlap. The story on real vLLM restarts the API server.
 e2e-on-cluster:
-	$(BIN)/pytest -v --durations=5 tests/e2e/test_real_vllm*.py
 	$(BIN)/pytest -v --durations=5 -n 4 --dist=worksteal --ignore-glob='*real_vllm*' tests/e2e
+	$(ONE_VLLM) $(BIN)/pytest -v --durations=5 tests/e2e/test_real_vllm*.py
 
 generate: venv ## Rewrite the CRD from the models
 	$(BIN)/python -m drafttable_operator.api.crd > crds/drafttables.yaml

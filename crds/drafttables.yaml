@@ -270,6 +270,10 @@ spec:
                     default: false
                     description: Consider length 0 on hybrid and Mamba models, where it may corrupt output.
                     type: boolean
+                  allowNoise:
+                    default: false
+                    description: Keep a profile that would be refused as too noisy, with a warning.
+                    type: boolean
                   labels:
                     description: For the Job and its pod, as Kueue or a NetworkPolicy needs.
                     maxProperties: 32

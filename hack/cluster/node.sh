@@ -6,6 +6,7 @@ die() { echo "$*" >&2; exit 1; }
 
 NODE_IP=10.244.0.1
 POD_CIDR=10.244.0.0/24
+STAND_IN_CIDR=10.200.0.0/16 # Pods reach the node for these: the scale benchmark answers on them.
 SERVICE_CIDR=10.96.0.0/24
 API_SERVICE_IP=10.96.0.1
 STATE=/cluster/state
@@ -126,7 +127,7 @@ container_runtime() {
   cat > cni/10-pods.conflist <<END
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{
   "type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true,
-  "ipam": {"type": "host-local", "subnet": "$POD_CIDR", "routes": [{"dst": "$SERVICE_CIDR"}]}}]}
+  "ipam": {"type": "host-local", "subnet": "$POD_CIDR", "routes": [{"dst": "$SERVICE_CIDR"}, {"dst": "$STAND_IN_CIDR"}]}}]}
 END
   cat > containerd.toml <<END
 version = 2

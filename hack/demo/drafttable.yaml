@@ -11,4 +11,5 @@ spec:
   tuning:
     sampling: {temperature: 0, maxTokens: 48}
     verify: false
+    allowNoise: true
   adaptation: {windowSteps: 25, priorWeight: 40, exploreEvery: 10}

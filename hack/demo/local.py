@@ -17,7 +17,7 @@ from hack.demo.traffic import CREATIVE, REPETITIVE, Traffic, drafted_per_step, f
 
 DRAFTTABLE = str(ROOT / ".venv/bin/drafttable")
 SPEC = yaml.safe_load((DEMO / "drafttable.yaml").read_text())["spec"]
-TUNE_FLAGS = ["--prompts", str(DEMO / "prompts.jsonl"), "--temperature=0", "--max-tokens=48"]
+TUNE_FLAGS = ["--prompts", str(DEMO / "prompts.jsonl"), "--temperature=0", "--max-tokens=48", "--allow-noise"]
 SERVE_FLAGS = [
     f"--window-steps={SPEC['adaptation']['windowSteps']}",
     f"--prior-weight={SPEC['adaptation']['priorWeight']}",

@@ -34,8 +34,7 @@ def follow(site, describe, done, seconds):
         nonlocal last
         if not (status := site.status("smol")):
             return False
-        # The demo's shift is so sharp that the replica may report it as a collapse.
-        if status["Degraded"]["status"] == "True" and status["Ready"]["status"] == "False":
+        if status["Degraded"]["status"] == "True":
             sys.exit(f"The demo cannot go on: {status['Degraded']['message']}")
         if (text := describe(status)) != last:
             say(f"  {text}")

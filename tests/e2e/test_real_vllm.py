@@ -53,15 +53,7 @@ def tuned(guide, untouched):
     midway = guide.wait_for("smol", lambda s: s.get("tuning", {}).get("percent"), "some progress", 600)
     in_pool = guide.list("pods", GUIDE)
     guide.kill_operator()
-
-    def outcome():
-        return guide.wait_for("smol", lambda s: s["Tuned"]["reason"] != "Tuning", "the Job to end", 900)
-
-    # A neighbour on a shared machine can spoil the timings, and the tuner is right to refuse those.
-    if "too noisy" in (status := outcome())["Tuned"]["message"]:
-        guide.kubectl("delete", "job", status["tuning"]["job"])
-        guide.reason("smol", "Tuned", "Tuning")
-        status = outcome()
+    status = guide.wait_for("smol", lambda s: s["Tuned"]["reason"] != "Tuning", "the Job to end", 900)
     assert status["Tuned"]["reason"] == "Tuned", status["Tuned"]["message"]
     return SimpleNamespace(midway=midway, in_pool=in_pool, status=guide.reason("smol", "Applied", "NeedsRestart"))
 
@@ -80,6 +72,7 @@ def pod(guide, tuned):
 def traffic(pod):
     with Traffic(url(pod), REPETITIVE) as traffic:
         yield traffic
+    assert (traffic.failures, traffic.answered > 0) == ([], True)
 
 
 @pytest.fixture
@@ -87,8 +80,7 @@ def unharmed(guide, pod, traffic):
     """Whatever the test does, the same pod must serve right through it."""
     before = guide.get("pod", pod["metadata"]["name"])
     yield
-    answered = traffic.answered
-    until(lambda: traffic.answered > answered, "another answer")
+    drafted_per_step(url(pod), 3)  # It still takes steps.
     after = guide.get("pod", pod["metadata"]["name"])
     assert traffic.failures == []
     assert restarts(after) == 0

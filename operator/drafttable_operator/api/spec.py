@@ -190,6 +190,9 @@ class Tuning(Strict):
     allow_length_zero: bool = Field(
         default=False, description="Consider length 0 on hybrid and Mamba models, where it may corrupt output."
     )
+    allow_noise: bool = Field(
+        default=False, description="Keep a profile that would be refused as too noisy, with a warning."
+    )
     labels: dict[str, LabelValue] = Field(
         default_factory=dict, max_length=32, description="For the Job and its pod, as Kueue or a NetworkPolicy needs."
     )

@@ -45,6 +45,7 @@ def request(resource: DraftTable, workload: Workload) -> Request:
         verify=tuning.verify,
         load_range=tuning.load_range,
         allow_length_zero=tuning.allow_length_zero,
+        allow_noise=tuning.allow_noise,
         deadline_seconds=tuning.deadline_seconds,
         gpus=workload.gpus or 1,
         port=resource.spec.server.port,
