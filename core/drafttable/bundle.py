@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from drafttable.adaptation import Adaptation
@@ -131,7 +132,7 @@ class Bundle:
         profile, live = optional(Profile, PROFILE_FILE), optional(Live, LIVE_FILE)
         return cls((live.table if live and not profile else None) or plugin.table, plugin, sidecar, profile, live)
 
-    @property
+    @cached_property
     def id(self) -> str:
         """Changes when a running replica has something new to do. What replicas learned is not that."""
         sidecar = self.sidecar.replace(canary=None)

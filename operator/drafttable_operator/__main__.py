@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import logging
 import os
 import sys
@@ -65,6 +66,7 @@ def main() -> None:
     if settings.log_level != "DEBUG":
         for noisy in ("kopf", "aiohttp"):  # They log every event and every request.
             logging.getLogger(noisy).setLevel(logging.WARNING)
+    gc.freeze()  # A full collection stops the webhook, for less long if it skips what the imports made.
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(run(settings, Path(folder)))
 

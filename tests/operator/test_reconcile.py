@@ -125,3 +125,14 @@ def test_without_its_reference_a_profile_is_not_passed_off_as_a_jobs(policy, rea
     world.edit(profileRef=None)
     assert world.run(60).reason("Tuned") == reason
     assert world.resource["status"].get("profile", {}).get("source") != "Job"
+
+
+def test_what_replicas_learn_is_written_at_a_bounded_rate_but_a_stall_at_once():
+    world = tuned()
+    versions = set()
+    for turn in range(24):
+        world.learned = {"table": Table.constant(turn % 2, 8), "acceptance": [turn / 24], "corrections": turn + 1}
+        versions.add(world.run(5, 5).files["live.json"])
+    assert 2 <= len(versions) <= 3
+    world.learned["unsafe_transitions"] = [Transition(lengths=(1, 0), outcome="stalled")]
+    assert world.run(5, 5).bundle.live.unsafe_transitions

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from dataclasses import replace
 
-from drafttable import fleet
 from drafttable.bundle import Bundle
 from drafttable.errors import InputError
 from drafttable.gain import Gain, gain_of
@@ -17,11 +16,12 @@ from drafttable_operator.decide.finding import Finding
 from drafttable_operator.manifests.configmap import Kept, build_config_map, read_config_map
 from drafttable_operator.manifests.job import fingerprint
 from drafttable_operator.manifests.pod import Injection
-from drafttable_operator.objects import Object, dig, timestamp
+from drafttable_operator.objects import Object, dig
 from drafttable_operator.record import Evictions
 from drafttable_operator.runtime.context import Context
 from drafttable_operator.runtime.jobs import Jobs
 from drafttable_operator.runtime.kube import ApiError
+from drafttable_operator.runtime.merging import Merging
 from drafttable_operator.runtime.one_pass import Pass
 from drafttable_operator.runtime.profiles import collect_profile
 from drafttable_operator.runtime.references import References
@@ -29,8 +29,6 @@ from drafttable_operator.runtime.sidecars import Sidecars
 from drafttable_operator.runtime.store import Key
 from drafttable_operator.runtime.writes import Writes, status_of
 from drafttable_operator.workload import Target, UnsupportedError
-
-URGENT_MERGE_S = 1
 
 
 class Reconciler:
@@ -46,7 +44,7 @@ class Reconciler:
         self._writes = Writes(context, key)
         self._kept: Kept | None = None
         self._built: tuple[serving.Source, Bundle, Gain | None] | None = None
-        self._merged_at = 0.0
+        self._merging = Merging(context.settings.merge_seconds)
 
     async def run(self, obj: Object, now: float) -> Status:
         try:
@@ -109,7 +107,8 @@ class Reconciler:
         )
         no_job_soon = not spec.profile_ref and (not this.due or bool(this.run and this.run.waits_for_gpus))
         bundle = await self._bundle(this, no_job_soon)
-        if bundle and self._merge(this, bundle):
+        if bundle and (learned := self._merging.news(bundle, list(this.reports.values()), this.now)):
+            this.kept = replace(this.kept, live=learned)
             bundle = await self._bundle(this, no_job_soon)
 
         injecting = bundle and spec.mode != "Recommend" and not spec.suspend
@@ -132,21 +131,6 @@ class Reconciler:
         context.admission.offer(self._key, this.workload.target, injection)
         if not this.due and not spec.profile_ref:
             facts.tuned = summary.origin(resource, this.workload, bundle, facts.stale)
-
-    def _merge(self, this: Pass, bundle: Bundle) -> bool:
-        """Take in what the replicas have learned, at a bounded rate. Returns whether there was anything."""
-        reports = list(this.reports.values())
-        known = bundle.live.unsafe_transitions if bundle.live else []
-        # A stall cannot wait: the next replica would run into it.
-        urgent = any(each not in known for report in reports for each in report.unsafe_transitions)
-        if this.now < self._merged_at + (URGENT_MERGE_S if urgent else self._context.settings.merge_seconds):
-            return False
-        learned = fleet.merge(bundle, reports)
-        if not learned or learned == bundle.live:
-            return False
-        self._merged_at = this.now
-        this.kept = replace(this.kept, live=learned.replace(updated_at=timestamp(this.now)))
-        return True
 
     async def _bundle(self, this: Pass, no_job_soon: bool) -> Bundle | None:
         source = serving.choose_source(this.resource, this.workload, this.kept, this.referenced, no_job_soon)
