@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from benchmarks import qwen3
-from benchmarks.publish import published
+from benchmarks.publish import DOCS, published
 from drafttable_cli.bench.record import Record, Setup
 from drafttable_cli.bench.store import dump
 from tests.support import engine
@@ -41,3 +41,11 @@ def test_the_gpu_command_is_accepted_as_far_as_starting_vllm(tmp_path, capsys):
     target, drafter = (json.loads((tmp_path / f"qwen3-32b{end}/config.json").read_text()) for end in ("", "-eagle3"))
     assert (target["num_hidden_layers"], drafter["num_hidden_layers"]) == (64, 1)
     assert target["hidden_size"] == drafter["hidden_size"]
+
+
+def test_the_page_and_its_plots_are_what_the_raw_results_give():
+    results = list(DOCS.glob("benchmarks/*.json"))
+    assert results
+    for result in results:
+        files = published(result.read_bytes(), result.stem, (DOCS / "benchmarks.md").read_text())
+        assert files == {path: (DOCS / path).read_text() for path in files}

@@ -13,6 +13,8 @@ from drafttable_cli.bench.targets import Finding, checks, generator_was_limit, t
 
 
 def summary(record: Record, heading: str = "##") -> str:
+    if not record.cells:
+        return _head(record)
     results = Results(record)
     closed = [name for name, each in results.cells.items() if not any(cells[0].latency for cells in each.values())]
     sections = {
