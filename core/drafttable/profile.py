@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import pairwise
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from drafttable.formats import Engine, digest
 from drafttable.model import AS_DATA, Model, Rate, Stored, TableField, message_of
@@ -17,6 +17,11 @@ MAX_LENGTH = 64
 BatchSize = Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE, strict=True)]
 Length = Annotated[int, Field(ge=0, le=MAX_LENGTH)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
+
+
+def _whole(number: object) -> object:
+    """Tools that hold every number as a float write 1 as 1.0."""
+    return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
 def _never_rising(rates: list[float]) -> list[float]:
@@ -77,7 +82,7 @@ class Transition(Model):
 class Profile(Stored):
     """Only `batchSizes`, `stepMs` and `acceptance` are required, so others' measurements open too."""
 
-    batch_sizes: list[BatchSize] = Field(min_length=1)
+    batch_sizes: list[Annotated[BatchSize, BeforeValidator(_whole)]] = Field(min_length=1)
     step_ms: dict[Length, list[Positive]] = Field(min_length=1)
     """By length: the time of a decode-only step at each of `batch_sizes`."""
     acceptance: Acceptance

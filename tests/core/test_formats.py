@@ -70,6 +70,11 @@ def test_versions_compare_by_number():
     [
         ({"version": 2}, "version: this release reads version 1, not 2"),
         ({"batchSizes": [2, 1]}, "batchSizes: must ascend, but 1 follows 2"),
+        ({"batchSizes": [1, 2.5]}, r"batchSizes\[1\]: Input should be a valid integer"),
+        ({"batchSizes": [1, float("inf")]}, r"batchSizes\[1\]: Input should be a valid integer"),
+        ({"batchSizes": [True, 2]}, r"batchSizes\[0\]: Input should be a valid integer"),
+        ({"batchSizes": ["1", 2]}, r"batchSizes\[0\]: Input should be a valid integer"),
+        ({"batchSizes": [0.0, 2]}, r"batchSizes\[0\]: Input should be greater than or equal to 1"),
         ({"stepMs": {"0": [1]}}, "stepMs.0: has 1 values for 2 batch sizes"),
         ({"stepMs": {"0": [1, 0]}}, r"stepMs.0\[1\]: Input should be greater than 0"),
         ({"stepMs": {"0": [1, float("nan")]}}, r"stepMs.0\[1\]"),
@@ -81,6 +86,11 @@ def test_versions_compare_by_number():
 def test_a_bad_profile_names_the_file_the_place_and_the_cause(change, cause):
     with pytest.raises(InputError, match=f"^p.json: {cause}"):
         Profile.from_json(json.dumps(SMALL | change), "p.json")
+
+
+def test_batch_sizes_may_be_written_as_floats():
+    floats = Profile.from_json(json.dumps(SMALL | {"batchSizes": [1.0, 2.0]}), "p.json")
+    assert floats.to_json() == Profile.from_data(SMALL, "p.json").to_json()
 
 
 def test_a_bundle_survives_its_files_and_all_of_ours_carry_a_version():
