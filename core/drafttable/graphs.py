@@ -37,10 +37,14 @@ def boot_table(table: Table, wanted: Reach, max_batch_size: int) -> Table:
 
 
 def within_reach(table: Table, reach: Reach, max_batch_size: int) -> Table:
-    """`table`, with each length that lacks a graph replaced by the nearest that has one."""
+    """`table`, with each length that lacks a graph replaced by the nearest that has one.
+
+    If a ban leaves the largest batch sizes with none, they keep to the length that reaches furthest.
+    """
+    furthest = max(reach.values())
 
     def nearest(size: int, length: int) -> int:
-        usable = [other for other, largest in reach.items() if size <= largest]
+        usable = [other for other, largest in reach.items() if min(size, furthest) <= largest]
         return min(usable, key=lambda other: (abs(other - length), other))
 
     return Table.from_lengths(nearest(*each) for each in enumerate(table.lengths(max_batch_size), 1))

@@ -27,6 +27,13 @@ def test_it_answers_as_the_table_does_and_past_its_end():
     assert [lookup[size] for size in (1, 64, 65, 128, 129, 256, 9999)] == [3, 3, 1, 1, 0, 0, 0]
 
 
+def test_a_banned_length_is_never_used_even_where_no_other_has_a_graph():
+    booted = Table.parse([[1, 16, 3], [17, 254, 0], [255, 255, 1], [256, 256, 0]])
+    given = Table.parse([[1, 16, 3], [17, 256, 0]])
+    lookup = Lookup(Control(given), engine(boot_table=booted, has_graphs=True, banned=[0]))
+    assert [lookup[size] for size in (16, 17, 255, 256)] == [3, 1, 1, 1]
+
+
 def test_a_batch_that_wavers_at_an_edge_keeps_its_length():
     lookup = Lookup(Control(TABLE, hysteresis=4), ENGINE)
     assert [lookup[size] for size in (60, 65, 64, 68, 69, 64, 61, 65, 60)] == [3, 3, 3, 3, 1, 1, 1, 1, 3]
