@@ -66,6 +66,8 @@ async def _supervise(
             task.cancel()
 
     for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if each == signal.SIGHUP and signal.getsignal(each) == signal.SIG_IGN:
+            continue  # Under nohup, a closed terminal is no reason to stop.
         loop.add_signal_handler(each, stop, "Interrupted", f"interrupted by {each.name}")
     if deadline_s:
         loop.call_later(deadline_s, stop, "DeadlineExceeded", f"the deadline of {deadline_s:.0f} s passed")
