@@ -143,6 +143,12 @@ def test_a_drafter_that_crashes_the_old_release_is_refused_only_there(check):
     assert "short drafts" not in check(speculative=suffix)
 
 
+def test_ray_is_a_risk_only_on_the_old_release(check):
+    args = ["m", "--distributed-executor-backend", "ray"]
+    assert_says(check(server(image=OLD, args=args))["workers"], "unknown: may lack the plugin")
+    assert "workers" not in check(server(args=args))
+
+
 QUOTA = {"hard": {f"requests.{GPU}": "4"}, "used": {f"requests.{GPU}": "3"}}
 POOL = {"matchExpressions": [{"key": "pool", "operator": "In", "values": ["spare"]}]}
 AFFINITY = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [POOL]}}}

@@ -159,6 +159,7 @@ def test_the_baselines_drop_the_servers_own_table(boot):
         ({}, {"lacks": "update_from_output"}, "UnsupportedVllm", "update_from_output"),
         ({}, {"data_parallel_size": 2}, "DataParallel", "Use separate replicas"),
         ({}, {"version": "0.31.0", "async_scheduling": False}, "TableIgnored", "Turn it on"),
+        ({}, {"version": "0.31.0", "use_ray": True}, "UnsupportedVllm", "--distributed-executor-backend mp"),
         ({"method": "suffix"}, {"version": "0.31.1"}, "UnsupportedDrafter", "Upgrade to 0.35"),
         ({"method": "ngram_gpu"}, {"version": "0.31.0rc1+cpu"}, "UnsupportedDrafter", "Upgrade to 0.35"),
         ({"method": "medusa"}, {"version": "0.31.0"}, "UnsupportedDrafter", "Upgrade to 0.35"),
@@ -180,6 +181,8 @@ def test_where_a_table_cannot_work_the_server_runs_as_it_was_configured(boot, ou
         (EAGLE, {"pipeline_parallel_size": 2}),
         (EAGLE, {"version": "0.31.0", "async_scheduling": False, "use_v2_model_runner": False}),
         (EAGLE | {"method": "suffix"}, {}),
+        (EAGLE, {"use_ray": True}),
+        (EAGLE, {"version": "0.31.0", "use_ray": True, "enforce_eager": True}),
     ],
 )
 def test_the_neighbours_of_those_cases_serve_a_table(boot, own, facts):
@@ -243,19 +246,57 @@ def test_a_servers_own_graph_sizes_stand(boot):
     assert boot(Settings(graph_batch_size=512), EAGLE, compilation=own).compilation == own
 
 
-def test_only_the_drafters_narrow_graph_manager_is_kept_from_the_table(tmp_path, monkeypatch):
-    source = (
-        f"class CudaGraphManager:\n def _init_candidates(self): return self.vllm_config.speculative_config.{TABLE_KEY}"
-    )
+@pytest.fixture
+def managers(tmp_path, monkeypatch):
+    source = f"""
+class CudaGraphManager:
+    def _init_candidates(self): return self.vllm_config.speculative_config.{TABLE_KEY}
+class DFlashCudaGraphManager(CudaGraphManager): pass
+"""
     (tmp_path / "late_graphs.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     monkeypatch.setattr(drafter_graphs, "MODULE", "late_graphs")
     drafter_graphs.protect()
-    manager = __import__("late_graphs").CudaGraphManager()
+    module = __import__("late_graphs")
     del sys.modules["late_graphs"]
-    speculative = SimpleNamespace(**{TABLE_KEY: "table"})
-    manager.vllm_config = SimpleNamespace(speculative_config=speculative, num_speculative_tokens=3)
-    for width, seen in ((1, None), (4, "table")):
+
+    def make(name, width):
+        manager, speculative = getattr(module, name)(), SimpleNamespace(**{TABLE_KEY: "table"})
+        manager.vllm_config = SimpleNamespace(speculative_config=speculative, num_speculative_tokens=3)
         manager.decode_query_len = width
-        assert manager._init_candidates() == seen
+        return manager
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("name", "width", "seen"),
+    [("CudaGraphManager", 1, None), ("CudaGraphManager", 4, "table"), ("DFlashCudaGraphManager", 4, None)],
+)
+def test_only_graph_managers_of_one_width_are_kept_from_the_table(managers, name, width, seen):
+    manager = managers(name, width)
+    assert manager._init_candidates() == seen
+    assert getattr(manager.vllm_config.speculative_config, TABLE_KEY) == "table"
+
+
+def test_each_step_is_offered_the_smallest_graph_of_its_own_width(managers):
+    def graph(tokens, width):
+        return SimpleNamespace(num_tokens=tokens, uniform_token_count=width, num_active_loras=0, num_ubatches=1)
+
+    full = [graph(9, 3), graph(16, 2), graph(18, 3), graph(24, 2), graph(24, 3)]
+    piecewise = graph(24, None)
+    manager = managers("CudaGraphManager", 4)
+    manager._capture_descs = {"full": full[::-1], "piecewise": [piecewise]}
+    manager._candidates = {}
+    for tokens in range(1, 25):  # As 0.31 does: only the graphs with the next token count.
+        next_count = min(each.num_tokens for each in full if each.num_tokens >= tokens)
+        manager._candidates[tokens, 0] = [*(each for each in full if each.num_tokens == next_count), piecewise]
+    manager._init_candidates()
+
+    def chosen(tokens, width):
+        return next(each for each in manager._candidates[tokens, 0] if each.uniform_token_count in (None, width))
+
+    assert [chosen(3 * size, 3) for size in (3, 4, 6, 7)] == [graph(tokens, 3) for tokens in (9, 18, 18, 24)]
+    assert [chosen(2 * size, 2) for size in (1, 8, 9)] == [graph(tokens, 2) for tokens in (16, 16, 24)]
+    assert chosen(12, None) == piecewise

@@ -1,8 +1,9 @@
-"""Keeps a table from crashing the drafter's graph capture in vLLM 0.31.
+"""Keeps a table from crashing graph capture in vLLM 0.31, and from hiding the graphs that were captured.
 
 There every graph manager takes its widths from the table, as `length + its own width - longest length`.
 For the drafter's one-token manager that is zero or negative for any length below the longest
 (vllm-project/vllm#48494). That manager's width does not depend on the table, so it is not shown one.
+Nor is DFlash's, which would capture every width and only ever run the widest.
 """
 
 from __future__ import annotations
@@ -16,9 +17,11 @@ from types import ModuleType
 from typing import Any
 
 from drafttable.formats import TABLE_KEY
+from drafttable_vllm.log import log
 
 FIXED_IN = (0, 35)
 MODULE = "vllm.v1.worker.gpu.cudagraph_utils"
+ONE_WIDTH_MANAGER = "DFlashCudaGraphManager"
 
 
 def protect() -> None:
@@ -54,9 +57,17 @@ def _patch(module: ModuleType) -> None:
     @functools.wraps(original)
     def init_candidates(self: Any, *args: Any, **kwargs: Any) -> Any:
         speculative = self.vllm_config.speculative_config
-        if speculative is None or self.decode_query_len > self.vllm_config.num_speculative_tokens:
+        table = getattr(speculative, TABLE_KEY, None)
+        if table is None:
             return original(self, *args, **kwargs)
-        table = getattr(speculative, TABLE_KEY)
+        is_narrow = self.decode_query_len <= self.vllm_config.num_speculative_tokens
+        if not is_narrow and type(self).__name__ != ONE_WIDTH_MANAGER:
+            result = original(self, *args, **kwargs)
+            try:
+                _offer_every_width(self)
+            except Exception as error:
+                log(f"some batch sizes may miss their full graphs: {error!r}")
+            return result
         setattr(speculative, TABLE_KEY, None)
         try:
             return original(self, *args, **kwargs)
@@ -64,3 +75,21 @@ def _patch(module: ModuleType) -> None:
             setattr(speculative, TABLE_KEY, table)
 
     manager._init_candidates = init_candidates
+
+
+def _offer_every_width(manager: Any) -> None:
+    """Let each decode step find the smallest graph of its own width, as it does with no table.
+
+    vLLM offers a step only the graphs with the next token count, whatever their width. So 4 requests of 3 tokens
+    are offered those of 16 tokens, fit none, and run without a full graph, although there is one for 6 requests.
+    """
+    graphs = [graph for each in manager._capture_descs.values() for graph in each if graph.uniform_token_count]
+    covered: dict[tuple[int, int, int], int] = {}
+    for graph in sorted(graphs, key=lambda graph: graph.num_tokens):
+        width, loras = graph.uniform_token_count, graph.num_active_loras
+        kind = width, loras, graph.num_ubatches
+        for tokens in range(covered.get(kind, 0) + width, graph.num_tokens + 1, width):
+            offered = manager._candidates[tokens, loras]
+            if graph not in offered:
+                offered.insert(0, graph)
+        covered[kind] = graph.num_tokens

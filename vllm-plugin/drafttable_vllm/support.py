@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from drafttable.formats import Problem, Settings, release
+from drafttable_vllm.drafter_graphs import FIXED_IN
 
 OLDEST = (0, 31)
 FULL_LENGTH_ONLY = ("suffix", "ngram_gpu", "medusa", "extract_hidden_states")
@@ -48,6 +49,14 @@ def check_config(config: Any, version: str, settings: Settings) -> Problem | Non
                 "deadlock. Use separate replicas instead, or a fixed length",
             )
         return Problem("TableIgnored", "vLLM drops the table with this speculative config. Use a fixed length")
+    on_ray = getattr(config.parallel_config, "use_ray", False)
+    has_graphs = getattr(config, "use_v2_model_runner", True) and not config.model_config.enforce_eager
+    if on_ray and has_graphs and OLDEST <= release(version) < FIXED_IN:
+        return Problem(
+            "UnsupportedVllm",
+            f"in vLLM {version} a table crashes graph capture in any worker without the plugin, and Ray's workers "
+            "may not have it. Use --distributed-executor-backend mp, or upgrade to 0.35",
+        )
     if release(version) != OLDEST:
         return None
     if speculative.method in FULL_LENGTH_ONLY:
@@ -59,7 +68,7 @@ def check_config(config: Any, version: str, settings: Settings) -> Problem | Non
     if config.use_v2_model_runner and not config.scheduler_config.async_scheduling:
         return Problem(
             "TableIgnored",
-            f"vLLM {version} ignores the table without async scheduling (off with Ray, on a CPU, or by "
+            f"vLLM {version} ignores the table without async scheduling (off on a CPU, or by "
             "--no-async-scheduling). Turn it on, or upgrade to 0.35",
         )
     return None

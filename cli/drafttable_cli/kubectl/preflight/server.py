@@ -103,11 +103,17 @@ def _oldest_release(case: Case, launch: Launch) -> Iterator[Point]:
             "no" if launch.version else "unknown",
             f"in vLLM 0.31 the {method} drafter crashes on any shorter length. Use 0.35, or another drafter",
         )
-    if launch.flag("--no-async-scheduling") is not None or launch.flag("--distributed-executor-backend") == "ray":
+    if launch.flag("--no-async-scheduling") is not None:
         yield Point(
             "scheduling",
             "no" if launch.version and launch.env.get("VLLM_USE_V2_MODEL_RUNNER") == "1" else "unknown",
             "async scheduling is off, and then the V2 model runner of vLLM 0.31 ignores the table. Use 0.35",
+        )
+    if launch.flag("--distributed-executor-backend") == "ray":
+        yield Point(
+            "workers",
+            "no" if launch.version and launch.env.get("VLLM_USE_V2_MODEL_RUNNER") == "1" else "unknown",
+            "Ray's workers may lack the plugin, and then a table crashes the V2 model runner of vLLM 0.31. Use 0.35",
         )
     if launch.version and not launch.has_drafter:
         yield Point(
