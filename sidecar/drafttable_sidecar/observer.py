@@ -12,6 +12,8 @@ from drafttable.policy import Seen
 STALE_S = 30
 """A report older than this is from an engine that has stopped."""
 STALL_S = 30
+FROZEN_LOOKS = 5
+"""The page may lag the plugin by a look or two without being frozen."""
 
 
 class _Progress(NamedTuple):
@@ -29,6 +31,7 @@ class Observer:
         self._written: set[float] = set()
         self._counted: Counts | None = None
         self._scraped: Counts | None = None
+        self._looks_behind = 0
         self.source: Literal["metrics", "plugin"] | None = None
         self.stalled = False
 
@@ -59,11 +62,15 @@ class Observer:
         counted = _total([report.counts for report in reports])
         from_plugin, from_metrics = _news(counted, self._counted), _news(scraped, self._scraped)
         self._counted, self._scraped = counted, scraped
-        self.source = "metrics" if scraped else "plugin"
+        counts = from_plugin or Counts()
         # Counters that stand still while the engine verifies are not this engine's.
         if from_plugin and from_metrics and any(from_metrics.verified):
-            return dataclasses.replace(from_plugin, accepted=from_metrics.accepted, verified=from_metrics.verified)
-        return from_plugin or Counts()
+            counts = dataclasses.replace(from_plugin, accepted=from_metrics.accepted, verified=from_metrics.verified)
+            self._looks_behind = 0
+        elif scraped and any(counts.verified):
+            self._looks_behind += 1
+        self.source = "metrics" if scraped and self._looks_behind < FROZEN_LOOKS else "plugin"
+        return counts
 
 
 def _progress(report: Report, before: _Progress | None, now: float) -> _Progress:

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from drafttable.formats import Counts, Report, Timing
-from drafttable_sidecar.observer import STALL_S, Observer
+from drafttable_sidecar.observer import FROZEN_LOOKS, STALL_S, Observer
 from tests.support import engine
 
 
@@ -40,6 +40,14 @@ def test_acceptance_comes_from_vllms_metrics_and_steps_from_the_plugin():
 )
 def test_the_plugins_counts_stand_in_for_metrics_that_are_not_sound(pages):
     assert second_look([report(10)], [report(30)], pages).counts == Counts(20, 60, [20], [40])
+
+
+def test_a_frozen_page_is_not_named_as_the_source_until_it_moves_again():
+    observer, sources = Observer(), []
+    for look, verified in enumerate([2] * (FROZEN_LOOKS + 1) + [50]):
+        observer.observe([report(10 * look)], page(1, verified), look)
+        sources.append(observer.source)
+    assert sources == ["metrics"] * FROZEN_LOOKS + ["plugin", "metrics"]
 
 
 def test_a_restarted_engine_is_a_death_and_its_counts_start_again():
