@@ -61,15 +61,17 @@ def by_evidence(table: Table, outlook: Outlook, usable: Mask, *, everywhere: boo
     return cheapest_table(outlook.lengths, np.where(usable | kept, price * weight, np.inf), RANGE_PRICE)
 
 
-def explain(before: Outlook, table: Table, acceptance: list[float]) -> str:
+def explain(before: Outlook, table: Table, acceptance: list[float], limit_ms: float | None) -> str:
     """What was observed and the gain expected, at the batch size where the change matters most."""
     rows, columns = before.picked_by(table).argmax(axis=0), np.arange(len(before.rows))
     gain = before.gain[rows, columns]
     column = int(np.where(rows != before.rows, gain * (before.shares + 1e-4), -np.inf).argmax())
     old, new = before.rows[column], rows[column]
+    old_ms, new_ms = before.step_ms[[old, new], column]
+    breach = f", past the limit of {limit_ms:g} ms" if limit_ms and old_ms > max(limit_ms, new_ms) else ""
     return (
         f"acceptance is {', '.join(f'{rate:.2f}' for rate in acceptance[:8])}; at batch size {column + 1} a step "
-        f"takes about {before.step_ms[new, column]:.1f} ms at length {before.lengths[new]} and "
-        f"{before.step_ms[old, column]:.1f} ms at length {before.lengths[old]}; "
+        f"takes about {new_ms:.1f} ms at length {before.lengths[new]} and "
+        f"{old_ms:.1f} ms at length {before.lengths[old]}{breach}; "
         f"expected gain {before.speedup(new, column):+.1%} (standard error {before.doubt[new, column]:.1%})"
     )

@@ -217,7 +217,8 @@ class Policy:
         def changed(table: Table, cause: str, previous: Table | None = None) -> State:
             if table == state.table or not is_bounded(table):
                 return state
-            reason = cause + corrections.explain(outlook, table, state.estimate.rates())
+            limit_ms = self.adaptation.max_inter_token_ms
+            reason = cause + corrections.explain(outlook, table, state.estimate.rates(), limit_ms)
             # What is left is timed again, in case it only looked bad for a slow spell of the host.
             left = outlook.picked_by(state.table) & ~outlook.picked_by(table) & outlook.busy
             return replace(

@@ -137,6 +137,7 @@ def test_the_latency_limit_holds(start):
     replica = Replica(table=Table.constant(start, 64), max_inter_token_ms=34)
     assert replica.run(20, 16) == 2
     assert start or 3 not in replica.timed_lengths()
+    assert any("at length 3, past the limit of 34 ms" in each.reason for each in replica.state.changes) == bool(start)
 
 
 def test_a_collapse_is_a_fault_and_backs_off():
