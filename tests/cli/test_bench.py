@@ -250,6 +250,18 @@ def test_the_best_fixed_length_is_chosen_at_each_load_and_the_worst_load_decides
     )
 
 
+def test_the_best_fixed_length_names_the_lengths_that_it_was_not_chosen_from():
+    every = {"drafttable": 100} | {f"fixed{length}": 90 for length in range(4)}
+    assert targets(measured({"load-1": every}))[0].name == "the best fixed length at each load"
+    some = measured({"load-1": every, "load-4": {"drafttable": 100, "fixed1": 50, "fixed2": 50}})
+    assert targets(some)[0].name == "the best fixed length at each load (fixed0, fixed3 not run)"
+
+
+def test_a_worst_case_within_the_spread_of_a_rivals_is_not_the_best():
+    each, worst = targets(measured({"load-1": {"drafttable": 99.5, "turbospec": 100}}))[2:4]
+    assert (each.outcome, worst.outcome) == ("met", "tie")
+
+
 def test_a_rival_can_win_a_scenario_and_still_have_the_worse_worst_case():
     run = measured({"load-1": {"drafttable": 95, "turbospec": 100}, "switch": {"drafttable": 100, "turbospec": 76}})
     each, worst = targets(run)[2:4]

@@ -39,10 +39,10 @@ def targets(record: Record) -> list[Finding]:
         return [results.ratio(load, policy, results.best_fixed(load)) for load in loads]
 
     return [
-        _at_least("the best fixed length at each load", OF_BEST_FIXED, to_best_fixed(OURS)),
+        _at_least(f"the best fixed length at each load{_lengths_not_run(record)}", OF_BEST_FIXED, to_best_fixed(OURS)),
         _at_least("the same, with no profile", OF_BEST_FIXED, to_best_fixed(OURS_COLD)),
         _never_behind("each rival", [ratio for rival in rivals for ratio in results.ratios(every, OURS, rival)]),
-        _never_behind("each rival's worst case", [_worst_cases(results, rival) for rival in rivals]),
+        _at_least("each rival's worst case", 1, [_worst_cases(results, rival) for rival in rivals]),
         _reported("the documented table at the highest load", results.ratios(loads[-1:], OURS, lineup.DOCUMENTED)),
         _at_least(
             f"its tuned start, {record.setup.recover_seconds:g} s after a mistuned one",
@@ -72,6 +72,16 @@ def generator_was_limit(record: Record) -> list[str]:
         cell for cell in record.cells if cell.generator.cpu_share > BUSY_CPU_SHARE or cell.generator.lag_ms > LATE_MS
     )
     return sorted({cell.scenario for cell in strained})
+
+
+def _lengths_not_run(record: Record) -> str:
+    """The best of a few lengths must not pass for the best of all."""
+    if not (record.profile and record.engine):
+        return ""
+    results = Results(record)
+    every = lineup.entrants(record.setup.replace(policies=["fixed"]), record.profile, record.engine)
+    missing = [each.name for each in every if not all(results.scores(load, each.name) for load in results.loads)]
+    return f" ({', '.join(missing)} not run)" if missing else ""
 
 
 def _at_least(name: str, mark: float, given: Iterable[Ratio | None]) -> Finding:
