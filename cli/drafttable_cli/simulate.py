@@ -93,6 +93,8 @@ def simulate(
     """Run a policy on a simulated engine that behaves as the profile TRUTH says."""
     if in_bursts and other_concurrency:
         raise InputError("give --bursty or --other-concurrency, not both")
+    if shift_at >= seconds:
+        raise InputError(f"--shift-at: second {shift_at} is not within the {seconds} of --seconds")
     truth = _read_truth(truth_path)
     start = None if table is None else parse_table(table)
     if start and start.max_length > truth.lengths[-1]:
@@ -111,7 +113,9 @@ def simulate(
     run = simulation.run(policy, profile, start, parse_adaptation(adaptation))
     fixed = simulation.fixed()
     rates = {length: each.tokens_per_second() for length, each in fixed.items()}
-    best, rate, hindsight = max(rates, key=rates.__getitem__), run.tokens_per_second(), simulation.hindsight(fixed)
+    best, rate = max(rates, key=rates.__getitem__), run.tokens_per_second()
+    # A burst that is shorter than a step may hold none, and then counts as no throughput at all.
+    hindsight = max(simulation.hindsight(fixed), rates[best])
     if as_json:
         result = {
             "policy": policy,

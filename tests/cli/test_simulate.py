@@ -87,6 +87,11 @@ def test_a_load_past_the_last_measured_one_gains_nothing(simulate):
     assert result["tokensPerSecond"] == pytest.approx(64 / 0.022, rel=0.001)
 
 
+def test_hindsight_is_not_below_the_best_fixed_length_when_steps_outlast_bursts(simulate):
+    result = simulate("--policy=fixed3", "--bursty", "--slowdown=1000", "--seconds=45")
+    assert result["hindsightTokensPerSecond"] >= result["bestFixedTokensPerSecond"] > 0
+
+
 def test_a_length_past_the_longest_is_cut_with_a_warning(run, truth):
     code, out, err = run(truth, "--table=[[1,64,9]]", "--policy=tuned", "--seconds=1", "--json")
     assert (code, json.loads(out)["table"]) == (0, [[1, 64, 3]])
@@ -112,6 +117,7 @@ def test_the_text_says_that_its_figures_are_simulated(run, truth):
         ({}, "--policy=tabletune", "needs a profile"),
         ({}, "--trial-share=0.9", "--trial-share"),
         ({}, "--bursty --other-concurrency=2", "not both"),
+        ({}, "--shift-at=120 --slowdown=2", "--shift-at: second 120 is not within the 120"),
     ],
 )
 def test_bad_input_gets_one_message(run, tmp_path, change, flags, cause):
