@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from drafttable.formats import to_data
-from drafttable_cli.main import main
 from tests import scenes
+from tests.cli import running
 from tests.support import PROFILES, PUBLISHED, engine, published
 
 # Tokens per step are 1, 1.5 and 1.75, so length 2 wins at batch size 1 and length 0 at 3.
@@ -21,18 +21,13 @@ SMALL = {
 }
 
 
-@pytest.fixture
-def run(capsys):
-    def run(*args):
-        with pytest.raises(SystemExit) as stop:
-            main(["report", *map(str, args)])
-        return stop.value.code, capsys.readouterr().err
-
-    return run
+def run(*args):
+    result = running.run("report", *args)
+    return result.returncode, result.stderr
 
 
 @pytest.fixture
-def page(run, tmp_path):
+def page(tmp_path):
     """The text of each part of a profile's page, by its id."""
 
     def page(data):
@@ -94,13 +89,13 @@ def test_odd_profiles_give_a_page_with_only_finite_numbers(data, page, tmp_path)
     assert not re.search(r"\b(nan|inf|None)\b", (tmp_path / "page.html").read_text())
 
 
-def test_it_reads_standard_input(run, tmp_path, monkeypatch):
+def test_it_reads_standard_input(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(json.dumps(SMALL).encode("utf-16"))))
     assert run("-", "--out", tmp_path / "page.html") == (0, "")
     assert "<h1>Profile</h1>" in (tmp_path / "page.html").read_text()
 
 
-def test_a_bad_profile_leaves_an_earlier_page_alone(run, tmp_path):
+def test_a_bad_profile_leaves_an_earlier_page_alone(tmp_path):
     path, out = tmp_path / "p.json", tmp_path / "page.html"
     path.write_text(json.dumps(SMALL | {"batchSizes": [1, 2]}))
     out.write_text("earlier")
@@ -108,7 +103,7 @@ def test_a_bad_profile_leaves_an_earlier_page_alone(run, tmp_path):
     assert out.read_text() == "earlier"
 
 
-def test_it_never_writes_over_the_profile(run, tmp_path):
+def test_it_never_writes_over_the_profile(tmp_path):
     path, link = tmp_path / "profile.json", tmp_path / "page.html"
     path.write_text(json.dumps(SMALL))
     link.hardlink_to(path)
@@ -117,6 +112,6 @@ def test_it_never_writes_over_the_profile(run, tmp_path):
 
 
 @pytest.mark.parametrize(("out", "cause"), [("missing/page.html", "No such file or directory"), ("", "Is a directory")])
-def test_a_place_that_cannot_be_written_is_named(out, cause, run, tmp_path):
+def test_a_place_that_cannot_be_written_is_named(out, cause, tmp_path):
     code, message = run(PROFILES / "h100-eagle3.json", "--out", tmp_path / out)
     assert (code, message) == (2, f"drafttable: --out: {tmp_path / out}: {cause}\n")

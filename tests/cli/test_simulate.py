@@ -3,9 +3,9 @@ import json
 import pytest
 
 from drafttable.table import Table
-from drafttable_cli.main import main
 from drafttable_cli.simulator.run import Simulation
 from drafttable_cli.simulator.scenario import Conditions, alternating
+from tests.cli import running
 from tests.support import profile
 
 BARE = {
@@ -21,18 +21,13 @@ def truth(tmp_path):
     return str(path)
 
 
-@pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        with pytest.raises(SystemExit) as ended:
-            main(["simulate", *arguments])
-        return ended.value.code, *capsys.readouterr()
-
-    return run
+def run(*args):
+    result = running.run("simulate", *args)
+    return result.returncode, result.stdout, result.stderr
 
 
 @pytest.fixture
-def simulate(run, truth):
+def simulate(truth):
     def simulate(*flags):
         code, out, err = run(truth, "--concurrency", "8", "--seconds", "15", "--seed", "1", "--json", *flags)
         assert (code, err) == (0, "")
@@ -92,13 +87,13 @@ def test_hindsight_is_not_below_the_best_fixed_length_when_steps_outlast_bursts(
     assert result["hindsightTokensPerSecond"] >= result["bestFixedTokensPerSecond"] > 0
 
 
-def test_a_length_past_the_longest_is_cut_with_a_warning(run, truth):
+def test_a_length_past_the_longest_is_cut_with_a_warning(truth):
     code, out, err = run(truth, "--table=[[1,64,9]]", "--policy=tuned", "--seconds=1", "--json")
     assert (code, json.loads(out)["table"]) == (0, [[1, 64, 3]])
     assert "lengths above 3 are cut" in err
 
 
-def test_the_text_says_that_its_figures_are_simulated(run, truth):
+def test_the_text_says_that_its_figures_are_simulated(truth):
     assert "\nSimulated " in run(truth, "--seconds=2")[1]
 
 
@@ -120,7 +115,7 @@ def test_the_text_says_that_its_figures_are_simulated(run, truth):
         ({}, "--shift-at=120 --slowdown=2", "--shift-at: second 120 is not within the 120"),
     ],
 )
-def test_bad_input_gets_one_message(run, tmp_path, change, flags, cause):
+def test_bad_input_gets_one_message(tmp_path, change, flags, cause):
     (path := tmp_path / "truth.json").write_text(json.dumps(BARE | change))
     code, out, err = run(str(path), "--json", *flags.split())
     assert (code, out, err.count("\n")) == (2, "", 1)
@@ -128,7 +123,7 @@ def test_bad_input_gets_one_message(run, tmp_path, change, flags, cause):
 
 
 @pytest.mark.parametrize("flag", ["--concurrency=0", "--seconds=-1", "--jitter=nan", "--seed=x"])
-def test_a_bad_number_names_its_option(run, truth, flag):
+def test_a_bad_number_names_its_option(truth, flag):
     code, _, err = run(truth, flag)
     assert code == 2
     assert flag.partition("=")[0] in err

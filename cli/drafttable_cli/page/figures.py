@@ -14,9 +14,8 @@ from drafttable.planner import losses
 from drafttable.profile import Profile
 from drafttable.table import Table
 from drafttable_cli.page.plot import Plot, Point, Series, color
+from drafttable_cli.rivals import DOCUMENTED
 
-DOCUMENTED = Table.parse([[1, 64, 3], [65, 128, 1], [129, 512, 0]])
-"""The example in vLLM's documentation, which people copy."""
 BATCH_SIZE = "Batch size (requests in a step)"
 STEP_TIME = "Milliseconds per step"
 INK = "currentColor"

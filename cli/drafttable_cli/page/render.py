@@ -19,6 +19,7 @@ from drafttable.verdict import OPTIONS
 from drafttable_cli.kubectl.snapshot import Snapshot
 from drafttable_cli.page import figures
 from drafttable_cli.page.plot import color
+from drafttable_cli.rivals import DOCUMENTED
 from drafttable_operator.objects import timestamp
 
 
@@ -30,7 +31,7 @@ def render(title: str, profile: Profile | None, snapshot: Snapshot | None, origi
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(color=color, options=OPTIONS, documented=figures.DOCUMENTED)
+    environment.globals.update(color=color, options=OPTIONS, documented=DOCUMENTED)
     environment.filters.update(number=lambda value: f"{value:,.10g}", ranges=lambda table: json.dumps(table.to_json()))
     status = snapshot.status if snapshot else None
     live = {each.name: each.acceptance for each in (status and status.replicas) or [] if each.acceptance}
