@@ -179,7 +179,7 @@ def measure(site, count, seconds):
         list(pool.map(lambda number: add_replica(site, number), range(site.replicas, count * REPLICAS)))
     site.replicas = count * REPLICAS
     wait_until_applied(site, count, f"{REPLICAS}/{REPLICAS}")
-    time.sleep(65)  # The first merge of what the replicas know is a material change.
+    time.sleep(90)  # The first merge of what the replicas know is a material change.
 
     metrics = url(site.operator(), 8080)
     writes, cpu = api_writes(site), total(samples(metrics), "process_cpu_seconds_total")

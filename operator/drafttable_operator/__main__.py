@@ -66,7 +66,9 @@ def main() -> None:
     if settings.log_level != "DEBUG":
         for noisy in ("kopf", "aiohttp"):  # They log every event and every request.
             logging.getLogger(noisy).setLevel(logging.WARNING)
-    gc.freeze()  # A full collection stops the webhook, for less long if it skips what the imports made.
+    # A full collection holds up the webhook, so make those rare, and let them skip what the imports made.
+    gc.freeze()
+    gc.set_threshold(5000, 10, 200)
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(run(settings, Path(folder)))
 
