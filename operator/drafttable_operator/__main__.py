@@ -6,8 +6,10 @@ import asyncio
 import gc
 import logging
 import os
+import signal
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import kopf
@@ -32,7 +34,7 @@ async def run(settings: Settings, folder: Path) -> None:
         workers: Workers = Workers(context)
         audit = Audit(context.kube, store, context.namespaces)
         certificate = Certificate(context.kube, settings, folder)
-        watching = asyncio.Event()
+        watching = threading.Event()
         chores = [asyncio.create_task(audit.run(settings.audit_seconds)), asyncio.create_task(certificate.run())]
 
         def live() -> str | None:
@@ -45,16 +47,36 @@ async def run(settings: Settings, folder: Path) -> None:
         await audit.synced.wait()
         await certificate.ready.wait()
         workers.start()
-        await kopf.operator(
-            registry=handlers.registry(context),
-            settings=handlers.settings(context, certificate.path),
-            standalone=True,
-            identity=settings.name,  # type: ignore[arg-type]  # kopf's own needs a passwd entry.
-            clusterwide=not settings.watch_namespaces,
-            namespaces=settings.watch_namespaces,
-            ready_flag=watching,
-        )
+        await _run_kopf(context, certificate.path, watching)
         await runner.cleanup()
+
+
+async def _run_kopf(context: Context, certificate: Path, watching: threading.Event) -> None:
+    """Until it fails or a signal comes. It has a thread of its own, so the webhook does not queue behind passes."""
+    loop, ended, settings = asyncio.get_running_loop(), asyncio.Event(), context.settings
+    for each in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(each, ended.set)
+    logging.getLogger("kopf._core.reactor.running").addFilter(lambda record: "OS signals" not in record.getMessage())
+
+    def operate() -> None:
+        try:
+            kopf.run(
+                registry=handlers.registry(context, loop),
+                settings=handlers.settings(context, certificate),
+                standalone=True,
+                identity=settings.name,  # type: ignore[arg-type]  # kopf's own needs a passwd entry.
+                clusterwide=not settings.watch_namespaces,
+                namespaces=settings.watch_namespaces,
+                ready_flag=watching,
+            )
+        except Exception:
+            logging.getLogger(__name__).exception("the watches or the webhook failed")
+        finally:
+            loop.call_soon_threadsafe(ended.set)
+
+    # It holds no finalizer or lease, so there is nothing for it to clean up.
+    threading.Thread(target=operate, name="kopf", daemon=True).start()
+    await ended.wait()
 
 
 def main() -> None:
@@ -69,6 +91,7 @@ def main() -> None:
     # A full collection holds up the webhook, so make those rare, and let them skip what the imports made.
     gc.freeze()
     gc.set_threshold(5000, 10, 200)
+    sys.setswitchinterval(0.001)
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(run(settings, Path(folder)))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import copy
 import logging
 import time
@@ -19,11 +20,12 @@ WEBHOOK_ID = "inject"
 logger = logging.getLogger(__name__)
 
 
-def registry(context: Context) -> kopf.OperatorRegistry:
+def registry(context: Context, loop: asyncio.AbstractEventLoop) -> kopf.OperatorRegistry:
+    """The handlers run on kopf's thread. They read the store there, but only `loop` changes it."""
     handlers = kopf.OperatorRegistry()
     kopf.on.login(registry=handlers)(kopf.login_via_client)
     for shelf in context.store.shelves:
-        _watch(handlers, shelf)
+        _watch(handlers, shelf, loop)
 
     @kopf.on.mutate("v1", "pods", id=WEBHOOK_ID, operations=["CREATE"], registry=handlers)
     async def inject(body: kopf.Body, patch: kopf.Patch, dryrun: bool, **_: Any) -> None:
@@ -38,14 +40,17 @@ def registry(context: Context) -> kopf.OperatorRegistry:
     return handlers
 
 
-def _watch(handlers: kopf.OperatorRegistry, shelf: Shelf[Any]) -> None:
+def _watch(handlers: kopf.OperatorRegistry, shelf: Shelf[Any], loop: asyncio.AbstractEventLoop) -> None:
     @kopf.on.event(*shelf.kind, id=shelf.kind.plural, registry=handlers)
     async def shelve(event: kopf.RawEvent, **_: Any) -> None:
         obj: Any = event["object"]
         if event["type"] == "DELETED":
-            shelf.remove((obj["metadata"]["namespace"], obj["metadata"]["name"]), obj["metadata"]["resourceVersion"])
+            metadata = obj["metadata"]
+            loop.call_soon_threadsafe(
+                shelf.remove, (metadata["namespace"], metadata["name"]), metadata["resourceVersion"]
+            )
         else:
-            shelf.put(copy.copy(obj))
+            loop.call_soon_threadsafe(shelf.put, copy.copy(obj))
 
 
 def settings(context: Context, certificate: Path) -> kopf.OperatorSettings:
