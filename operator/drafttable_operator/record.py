@@ -44,6 +44,7 @@ class Record(Stored):
     injecting_since: float | None = None
     proven: bool = False
     """Whether a server has come up on `config`. Until then only one replica gets it."""
+    proven_at: float = 0
     canary: str | None = None
     halt: Halt | None = None
     crashed: list[tuple[str, str]] = Field(default_factory=list)

@@ -11,7 +11,7 @@ SERVER = "optimized-baseline-nvidia-gpu-vllm-decode"
 
 def test_the_readme_leads_from_the_guide_to_a_tuned_deployment(crd, tmp_path, monkeypatch):
     site = Site("manual").create()
-    site.apply(workload(SERVER, pod_template(SERVER, "--pace-ms=0", "--acceptance=1", "--max-num-seqs=4")))
+    site.apply(workload(SERVER, pod_template(SERVER, "--pace-ms=1", "--acceptance=1", "--max-num-seqs=4")))
     repository, _, tag = IMAGE.partition(":")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "charts").symlink_to(ROOT / "charts")

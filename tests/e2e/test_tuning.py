@@ -23,7 +23,7 @@ from tests.e2e.site import (
 
 def tuning(site, name, *flags, **spec):
     """A target with no pods, which is enough for a Job."""
-    site.apply(workload(name, pod_template(name, "--pace-ms=0", *flags), 0))
+    site.apply(workload(name, pod_template(name, "--pace-ms=1", *flags), 0))
     site.apply(draft_table(name, **{"mode": "Recommend", "tuning": QUICK_TUNING} | spec))
 
 
@@ -56,7 +56,7 @@ def test_only_a_change_that_matters_retunes_and_a_failure_keeps_the_old_table(si
     assert site.reason("change", "Applied", "NeedsRestart")["Tuned"]["reason"] == "Tuned"
     assert uids(site.jobs("change")) == first
 
-    site.apply(workload("change", pod_template("change", "--pace-ms=0", "--dies-speculating"), 0))
+    site.apply(workload("change", pod_template("change", "--pace-ms=1", "--dies-speculating"), 0))
     status = site.reason("change", "Degraded", "BootFailed", 300)
     assert "CUDA out of memory" in status["Tuned"]["message"]
     assert "Next try at" in status["Tuned"]["message"]
@@ -65,7 +65,7 @@ def test_only_a_change_that_matters_retunes_and_a_failure_keeps_the_old_table(si
     assert len(uids(site.jobs("change")) - first) == 1
     assert not holding_gpus(site)
 
-    site.apply(workload("change", pod_template("change", "--pace-ms=0", "--token-ms=40"), 0))
+    site.apply(workload("change", pod_template("change", "--pace-ms=1", "--token-ms=40"), 0))
     status = site.reason("change", "Tuned", "Tuned", 300)
     assert (status["table"] != table, status["profile"]["stale"]) == (True, False)
     [second] = until(lambda: len(jobs := site.jobs("change")) == 1 and jobs, "the old Jobs to go")

@@ -54,7 +54,7 @@ def create_pod(site, name, labels):
 def test_a_shell_program_behind_a_proxy_is_tuned_and_served_with_its_own_variables_kept(site):
     site.apply(config_map("env", VLLM_PLUGINS="theirs", path="/theirs"))
     program = """export SPEC='{"method": "eagle3", "model": "drafter", "num_speculative_tokens": 2}'
-    eval "exec python3 /standin/standin.py serve --host=0.0.0.0 --pace-ms=0 --port=8200 --api-key=$KEY" \\
+    eval "exec python3 /standin/standin.py serve --host=0.0.0.0 --pace-ms=1 --port=8200 --api-key=$KEY" \\
         '--speculative-config="$SPEC"'"""
     template = pod_template(
         "shell",

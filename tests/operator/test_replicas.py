@@ -41,6 +41,14 @@ def test_each_state_of_a_replica(changes, reported, state):
     assert [each.state for each in standings(pod(**changes), **reports)] == [state]
 
 
+def test_a_pod_that_was_left_alone_for_the_canary_was_not_missed():
+    pods = [pod(), pod("b", created_at=NOW - 60, **BARE)]
+    record = health.watch_over(
+        resource(), RECORD.replace(proven=False), "config", False, pods, {"a": report(BUNDLE)}, NOW
+    )
+    assert (record.proven, standings(pods[1], record=record)[0].state) == (True, "NeedsRestart")
+
+
 def test_a_replica_whose_worker_lacks_the_plugin_needs_a_restart():
     found = standings(pod(group="g"), pod("worker", group="g", is_worker=True, **BARE), a=report(BUNDLE))
     assert [(each.pod.name, each.state) for each in found] == [("a", "NeedsRestart")]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import statistics
 from collections.abc import Sequence
 
@@ -66,9 +67,11 @@ class HeldBatch:
         armed = await self._server.apply(Control(Table.constant(route[0], 1), cycle=cycle))
 
         def enough(report: Report) -> bool:
-            self._check_fit(report, start, size, patience=armed.counts.steps + 50 * len(cycle))
             timed = report.step_ms.get(size, {})
-            return all(_is_enough(timed.get(length, [])) for length in route)
+            done = all(_is_enough(timed.get(length, [])) for length in route)
+            # Many steps are no sign of trouble if they gave the samples: this process may just have looked late.
+            self._check_fit(report, start, size, patience=math.inf if done else armed.counts.steps + 50 * len(cycle))
+            return done
 
         report = await self._server.wait(enough)
         return {length: statistics.median(report.step_ms[size][length]) for length in route}
@@ -116,7 +119,7 @@ class HeldBatch:
         return start
 
     @staticmethod
-    def _check_fit(report: Report, start: Report, size: int, patience: int) -> None:
+    def _check_fit(report: Report, start: Report, size: int, patience: float) -> None:
         if report.counts.preemptions > start.counts.preemptions or report.counts.steps > patience:
             raise DoesNotFitError(size, min(report.batch_size, size - 1))
 

@@ -42,6 +42,8 @@ def watch_over(
             record = record.replace(halt=halt)
 
     proven = record.proven or test_booted or any(pod.config == config for pod in applied)
+    if proven and not record.proven:
+        record = record.replace(proven_at=now)
     # A test boot says nothing about an engine of another kind.
     needs_canary = not test_booted or any(report.mismatch for report in reports.values())
     suited = [pod.name for pod in applied if not test_booted or reports[pod.name].mismatch]

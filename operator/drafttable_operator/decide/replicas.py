@@ -48,7 +48,7 @@ def classify(
 
     def standing(pod: Pod) -> tuple[State, str]:
         if pod.injected_by != resource.name or pod.group in bare_groups:
-            since = record.injecting_since
+            since = record.injecting_since and max(record.injecting_since, record.proven_at)
             if since and record.proven and not record.halt and pod.created_at > since + WEBHOOK_LAG_S:
                 return "MissedByWebhook", "it was created while the webhook did not answer"
             return "NeedsRestart", "it was created without the plugin"
