@@ -90,7 +90,7 @@ def main() -> None:
             logging.getLogger(noisy).setLevel(logging.WARNING)
     # A full collection holds up the webhook, so make those rare, and let them skip what the imports made.
     gc.freeze()
-    gc.set_threshold(5000, 10, 200)
+    gc.set_threshold(1500, 5, 300)
     sys.setswitchinterval(0.001)
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(run(settings, Path(folder)))

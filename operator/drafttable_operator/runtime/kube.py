@@ -16,6 +16,8 @@ from drafttable_operator import naming
 from drafttable_operator.objects import Object
 
 TIMEOUT_S = 15
+PAGE = 50
+"""Parsing a page holds up every thread, the webhook's too."""
 MERGE = "application/merge-patch+json"
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
@@ -72,10 +74,12 @@ class Kube:
 
     async def items(self, path: str, accept: str = "application/json", **query: Any) -> list[Object]:
         found: list[Object] = []
-        query["limit"] = 500
+        query["limit"] = PAGE
         while True:
             page = json.loads(await self.raw("GET", path, accept=accept, **query))
-            found += page["items"] or []
+            for each in page["items"] or []:
+                each["metadata"].pop("managedFields", None)  # Most of an object's size.
+                found.append(each)
             query["continue"] = page["metadata"].get("continue")
             if not query["continue"]:
                 return found
