@@ -84,7 +84,7 @@ def main():
             say(f"Repetitive traffic: table {tuned}, {drafted_per_step(url, 30):.1f} guesses per request and step")
             say("Shifting to creative traffic, where the drafter is mostly wrong")
             traffic.requests = CREATIVE
-            until(lambda: status()["table"][-1][2] < tuned[-1][2], "a correction", 900)
+            until(lambda: status()["table"][-1][2] <= 1, "a correction", 900)
             say(f"Corrected to {status()['table']}: {status()['changes'][-1]['reason']}")
             say(f"vLLM's counters now show {drafted_per_step(url, 30):.1f} guesses per request and step")
         say(f"Done: {traffic.answered} requests answered, {len(traffic.failures)} failed")

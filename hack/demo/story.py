@@ -89,8 +89,7 @@ def tune(site):
 
 
 def shift(site):
-    status = site.status("smol")
-    tuned, pod = status["table"], status["replicas"][0]["name"]
+    pod = site.status("smol")["replicas"][0]["name"]
 
     def learned(status):
         replica = status["replicas"][0]
@@ -101,7 +100,7 @@ def shift(site):
         say(f"  vLLM's counters: {drafted_per_step(url, 30):.1f} guesses per request and step")
         say("Shifting to creative traffic, where the drafter is mostly wrong")
         traffic.requests = CREATIVE
-        follow(site, learned, lambda status: status["liveTable"][-1][2] < tuned[-1][2], 900)
+        follow(site, learned, lambda status: status["liveTable"][-1][2] <= 1, 900)
         say(f"  vLLM's counters: {drafted_per_step(url, 30):.1f} guesses per request and step")
         print(
             f"\n$ kubectl drafttable status\n{run(ROOT / '.venv/bin/kubectl-drafttable', 'status', *site.command[1:])}"
