@@ -98,6 +98,11 @@ def recovers(guide, unharmed):
     assert [job["metadata"]["uid"] for job in guide.jobs("smol")] == jobs
 
 
+def until_vllm_drafts(pod, length):
+    """One look is not enough: it may fall on a trial, or on steps from before a change."""
+    until(lambda: abs(drafted_per_step(url(pod)) - length) < 0.6, f"vLLM's counters to show length {length}", 240)
+
+
 def ready_since(pod):
     return next(each["lastTransitionTime"] for each in pod["status"]["conditions"] if each["type"] == "Ready")
 
@@ -155,7 +160,7 @@ def test_greedy_output_is_the_same_as_without_the_plugin(pod, untouched):
 def test_vllm_drafts_by_the_tuned_table_and_without_a_shift_it_stays(guide, tuned, pod, unharmed):
     table = Table.parse(tuned.status["table"])
     assert table.length_at(4) >= 2
-    assert drafted_per_step(url(pod), 30) == pytest.approx(table.length_at(4), abs=0.6)
+    until_vllm_drafts(pod, table.length_at(4))
     reviews = sidecar(pod)["reviews"]
     until(lambda: sidecar(pod)["reviews"] >= reviews + 3, "three more reviews", 300)
     report = sidecar(pod)
@@ -165,7 +170,7 @@ def test_vllm_drafts_by_the_tuned_table_and_without_a_shift_it_stays(guide, tune
 def test_a_shift_in_traffic_corrects_the_live_table(guide, tuned, pod, traffic, unharmed):
     traffic.requests = CREATIVE
     status = guide.wait_for("smol", lambda status: status["liveTable"][-1][2] <= 1, "a correction", 400)
-    until(lambda: drafted_per_step(url(pod), 20) < 1.5, "vLLM's counters to follow", 120)
+    until(lambda: drafted_per_step(url(pod)) < 1.5, "vLLM's counters to follow", 300)
     assert status["table"] == tuned.status["table"]
     assert "acceptance" in status["corrections"][-1]["reason"]
     assert json.loads(guide.stored("smol")["live.json"])["table"][-1][2] <= 1
@@ -202,7 +207,7 @@ def test_suspend_stops_injection_and_correction_and_leaves_serving_alone(guide, 
 def test_static_mode_returns_to_the_tuned_table_with_no_restart(guide, tuned, pod, recovers):
     guide.patch("drafttable", "smol", {"spec": {"mode": "Static"}})
     until(lambda: sidecar(pod)["table"] == tuned.status["table"], "the tuned table")
-    assert drafted_per_step(url(pod)) == pytest.approx(tuned.status["table"][-1][2], abs=0.6)
+    until_vllm_drafts(pod, tuned.status["table"][-1][2])
 
 
 def test_a_corrupted_config_map_is_repaired(guide, recovers):
@@ -277,4 +282,4 @@ def test_uninstalling_and_deleting_leave_serving_running_and_nothing_stuck(guide
     guide.kubectl("delete", "drafttable", "smol", "--timeout=30s")
     until(lambda: not guide.stored("smol") and not guide.jobs("smol"), "its ConfigMap and Job to go")
     assert guide.get("mutatingwebhookconfiguration", WEBHOOK) is None
-    assert drafted_per_step(url(pod)) == pytest.approx(tuned.status["table"][-1][2], abs=0.6)
+    until_vllm_drafts(pod, tuned.status["table"][-1][2])
