@@ -146,7 +146,7 @@ class Reconciler:
                     gain_of(bundle.profile, bundle.table) if bundle.profile and bundle.table else None,
                 )
 
-            self._built = await asyncio.to_thread(build)  # Planning must not hold up the webhook.
+            self._built = await asyncio.to_thread(build)  # Planning must not hold up the other passes.
         _, this.facts.bundle, this.facts.gain = self._built
         return this.facts.bundle
 

@@ -9,10 +9,9 @@ import aiohttp
 
 from drafttable.errors import InputError
 from drafttable.formats import Address
-from drafttable.replica import SIDECAR_PORT, STATUS_PATH, ReplicaReport
+from drafttable.replica import MAX_REPORT_BYTES, SIDECAR_PORT, STATUS_PATH, ReplicaReport
 from drafttable_operator.pods import Pod
 
-MAX_REPORT_BYTES = 64 << 10
 TIMEOUT_S = 3
 MEMORY_S = 20
 """A report stands in for this long, so that one lost answer does not flip the status."""
