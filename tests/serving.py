@@ -2,23 +2,18 @@
 
 import contextlib
 import json
-import socket
 import sys
 import threading
 import time
 import urllib.request
 
+from hack.demo.local import free_port as free_port
 from tests.support import ROOT
 
 DRAFTER = json.dumps({"method": "eagle3", "model": "drafter", "num_speculative_tokens": 3})
 DRAFTTABLE = [sys.executable, "-c", "from drafttable_cli.main import main; main()"]
 
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def standin(port, *flags):
