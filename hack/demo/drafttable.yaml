@@ -12,4 +12,4 @@ spec:
     sampling: {temperature: 0, maxTokens: 48}
     verify: false
     allowNoise: true
-  adaptation: {windowSteps: 25, priorWeight: 40, exploreEvery: 10, hysteresis: 0}
+  adaptation: {windowSteps: 25, priorWeight: 40, exploreEvery: 10}

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from drafttable.formats import TRIAL_STEPS, Control
 from drafttable.table import Table
-from drafttable_vllm.lookup import Lookup
+from drafttable_vllm.lookup import HOLD_STEPS, Lookup
 from tests.support import engine
 
 TABLE = Table.parse([[1, 64, 3], [65, 128, 1], [129, 256, 0]])
@@ -37,6 +37,17 @@ def test_a_banned_length_is_never_used_even_where_no_other_has_a_graph():
 def test_a_batch_that_wavers_at_an_edge_keeps_its_length():
     lookup = Lookup(Control(TABLE, hysteresis=4), ENGINE)
     assert [lookup[size] for size in (60, 65, 64, 68, 69, 64, 61, 65, 60)] == [3, 3, 3, 3, 1, 1, 1, 1, 3]
+
+
+def test_a_batch_that_stays_just_past_an_edge_gets_that_side_s_length():
+    lookup = Lookup(Control(TABLE, hysteresis=4), ENGINE)
+    assert runs(lookup[size] for size in [64] + [65] * 100) == [(3, 1 + HOLD_STEPS), (1, 100 - HOLD_STEPS)]
+
+
+def test_a_long_wavering_never_flaps_and_ends_on_the_side_where_the_batch_mostly_is():
+    even, uneven = (Lookup(Control(TABLE, hysteresis=4), ENGINE) for _ in range(2))
+    assert {even[size] for size in [64, 64, 65, 65] * 500} == {3}
+    assert [length for length, _ in runs(uneven[size] for size in [64, 65, 65, 65] * 500)] == [3, 1]
 
 
 def test_hysteresis_does_not_swallow_small_ranges():

@@ -11,6 +11,8 @@ from drafttable.graphs import within_reach
 from drafttable.table import Table
 
 PROBE_STEPS = 3
+HOLD_STEPS = 32
+"""A length is held past its range's edge until the batch has spent this many more steps outside than inside."""
 
 
 class Lookup:
@@ -52,10 +54,11 @@ class Lookup:
             self.table: Table = previous.table
             self._keep: list[frozenset[int]] = previous._keep
             self._current: int = previous._current
+            self._held: int = previous._held
         else:
             self.table = Table.from_lengths(self._lengths[1:])
             self._keep = [self._near(size, reach) for size in range(top + 1)]
-            self._current = -1
+            self._current, self._held = -1, 0
 
         self._pair = control.probe if len(control.probe) == 2 and set(control.probe) <= set(reach) else []
         self._probe_reach = min((reach[length] for length in self._pair), default=0)
@@ -66,7 +69,7 @@ class Lookup:
         self._begun: list[int] = previous._begun if previous else []
 
     def _near(self, size: int, reach: dict[int, int]) -> frozenset[int]:
-        # At a batch of 3, a margin of 4 would hold the wrong length for ever.
+        # At a batch of 3, a margin of 4 would swallow whole ranges.
         margin = max(0, min(self._hysteresis, size // 4))
         nearby = set(self._lengths[size - margin : size + margin + 1])
         return frozenset(length for length in nearby if size <= reach[length])
@@ -96,6 +99,10 @@ class Lookup:
                 return self._tried[0]
         if self._explore and (calls + 1) % self._explore_every[size] == 0:
             return self._explore[size]
-        if self._current not in self._keep[size]:
-            self._current = length
+        if self._current == length:
+            self._held -= self._held > 0
+        elif self._held < HOLD_STEPS and self._current in self._keep[size]:
+            self._held += 1
+        else:
+            self._current, self._held = length, 0
         return self._current
