@@ -27,7 +27,7 @@ class Adaptation(Model):
         ge=0,
         le=1_000_000,
         description="One step in this many drafts the longest length, to keep every position observed. "
-        "With trials on it is shorter or rarer where that would be costly. "
+        "With trials on or no profile, it is shorter or rarer where that would be costly. "
         "0 turns that off, and a replica at length 0 then cannot see acceptance recover.",
     )
     hysteresis: int = Field(

@@ -39,9 +39,9 @@ class Estimate(Model):
 
         return Estimate(accepted=add(self.accepted, accepted), verified=add(self.verified, verified))
 
-    def faded(self) -> Estimate:
-        """Half the weight, and the same rates. A position no longer tried keeps one sample's worth."""
-        return self.scaled(0.5, least=1)
+    def faded(self, least: float = 1) -> Estimate:
+        """Half the weight, and the same rates. No position is taken below `least` drafts' worth."""
+        return self.scaled(0.5, least)
 
     def scaled(self, factor: float, least: float) -> Estimate:
         factors = [max(factor, least / max(weight, least)) for weight in self.verified]

@@ -32,6 +32,10 @@ SETTLING_STEPS = 30
 PROBATION_STEPS = 1000
 COLLAPSED, RECOVERED = 0.15, 0.4
 """As shares of the usual acceptance of the first guess."""
+LEAST_USUAL = 0.2
+"""A drafter that is right less often than this has nothing to collapse from."""
+VERDICT_DRAFTS = 200
+"""Enough to tell a collapse from a shift."""
 COPYING_METHODS = ("ngram", "ngram_gpu", "suffix")
 """These drafters copy from the request, so on some traffic it is no fault that they are never right."""
 LADDER = (0, 1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64)
@@ -166,10 +170,11 @@ class Policy:
         )
         if corrected.table != state.table:
             state, outlook = corrected, self._outlook(corrected)
+        suspect = self.engine.method not in COPYING_METHODS and _may_have_collapsed(state)
         if state.steps >= self.adaptation.window_steps:
-            state = _reviewed(state)
+            state = _reviewed(state, suspect)
 
-        explore = trials.choose_exploration(outlook, usable, self.adaptation)
+        explore = trials.choose_exploration(outlook, usable, self.adaptation, urgent=suspect)
         trial, probe = trials.Detour(), self._probe(state, seen, outlook, open_lengths)
         if self.adaptation.trial_share and not seen.idle:
             left = None if state.fault else state.previous
@@ -310,11 +315,21 @@ def _with_table(state: State, table: Table) -> State:
     return replace(state, control=replace(state.control, table=table))
 
 
-def _reviewed(state: State) -> State:
+def _reviewed(state: State, suspect: bool) -> State:
+    """A falling acceptance takes the table to length 0, where evidence is scarce: a `suspect` replica keeps it."""
     usual = state.usual_acceptance
-    if not state.fault:
+    if not (state.fault or suspect):
         usual = max(0.95 * usual, state.estimate.rates(-corrections.STANDARD_ERRORS)[0])
-    return replace(state, estimate=state.estimate.faded(), usual_acceptance=usual, steps=0, reviews=state.reviews + 1)
+    estimate = state.estimate.faded(VERDICT_DRAFTS if suspect else 1)
+    return replace(state, estimate=estimate, usual_acceptance=usual, steps=0, reviews=state.reviews + 1)
+
+
+def _may_have_collapsed(state: State) -> bool:
+    usual, estimate = state.usual_acceptance, state.estimate
+    if state.fault or usual < LEAST_USUAL or estimate.verified[0] > 2 * VERDICT_DRAFTS:
+        return False
+    likely, at_least = estimate.rates()[0], estimate.rates(-corrections.STANDARD_ERRORS)[0]
+    return likely < RECOVERED * usual and at_least < COLLAPSED * usual
 
 
 def _fault(state: State, estimate: Estimate) -> str | None:
@@ -323,7 +338,7 @@ def _fault(state: State, estimate: Estimate) -> str | None:
         return None if estimate.rates(-1)[0] > RECOVERED * usual else state.fault
     # Once the replica drafts little there is little more evidence, so it need only rule out a mere shift.
     likely, at_most = estimate.rates()[0], estimate.rates(corrections.STANDARD_ERRORS)[0]
-    if usual < 0.2 or likely > COLLAPSED * usual or at_most > RECOVERED * usual:
+    if usual < LEAST_USUAL or likely > COLLAPSED * usual or at_most > RECOVERED * usual:
         return None
     return (
         f"acceptance of the first guess fell from {usual:.2f} to {estimate.rates()[0]:.2f}, so this replica backed "

@@ -71,18 +71,20 @@ def trial_share(control: Control, batch_size: int) -> float:
     return TRIAL_STEPS / control.trial_every / rarity
 
 
-def choose_exploration(outlook: Outlook, usable: Mask, adaptation: Adaptation) -> Detour:
-    """The length that keeps later positions observed."""
+def choose_exploration(outlook: Outlook, usable: Mask, adaptation: Adaptation, urgent: bool = False) -> Detour:
+    """The length that keeps later positions observed. If that is `urgent`, its cost does not make it rarer."""
     rows, every = np.arange(len(outlook.lengths))[:, None], adaptation.explore_every
     longer, loss = usable & (rows > outlook.rows), _step_loss(outlook, 1)
     wanted = longer & ~outlook.too_slow
-    if adaptation.trial_share:
+    # With a profile and no trials, this is the published rule: the longest length, at a steady rate.
+    thrifty = adaptation.trial_share or not outlook.is_profiled
+    if thrifty:
         wanted &= (rows == wanted.argmax(axis=0)) | (loss < EXPLORATION_BUDGET * every)
     # Length 0 shows nothing about acceptance, so it is never left without a longer one, whatever the limit.
     blind = np.array(outlook.lengths)[outlook.rows] == 0
     wanted |= longer & (rows == longer.argmax(axis=0)) & blind
     chosen = np.where(wanted, rows, outlook.rows).max(axis=0)
-    if not (adaptation.trial_share and every):
+    if urgent or not (thrifty and every):
         return Detour(outlook.table_of(chosen), every)
     rarity = loss[chosen, np.arange(len(chosen))] / EXPLORATION_BUDGET / every
     return Detour(outlook.table_of(chosen), every, _rounded(rarity, RAREST_EXPLORATION))

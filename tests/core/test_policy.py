@@ -31,13 +31,13 @@ STEEP = costing(lambda size, length: 2 + size * (length + 1) / 4)
 
 
 class Replica:
-    def __init__(self, truth=TRUTH, told=TRUTH, table=None, facts=None, learned=None, jitter=JITTER, **settings):
+    def __init__(self, truth=TRUTH, told=TRUTH, table=None, facts=None, learned=None, jitter=JITTER, seed=0, **settings):
         described = replace(describe(truth, 1), **facts or {})
         profile = told and told.replace(engine=described)
         bundle = Bundle.build(profile=profile, table=table, speculative={}, adaptation=Adaptation(**settings))
         self.policy = Policy.of(bundle, described)
         self.state, self.now, self.timings = self.policy.start(learned), 0, []
-        self.engine = SimulatedEngine(truth, described, chance_of(0, jitter), self.state.control)
+        self.engine = SimulatedEngine(truth, described, chance_of(seed, jitter), self.state.control)
 
     def run(self, seconds, load, **conditions):
         """Returns the table's length at that load."""
@@ -145,6 +145,23 @@ def test_a_collapse_is_a_fault_and_backs_off():
     replica.run(3, 4)
     assert replica.run(10, 4, acceptance_factor=0) == 0
     assert "fell from 0.7" in replica.state.fault
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("factor", "is_fault"), [(0.1, True), (0.33, False)], ids=["collapse", "shift"])
+def test_a_collapse_is_told_from_a_shift_even_at_length_0_where_drafts_are_few(factor, is_fault, seed):
+    dear = costing(lambda size, length: 20 + 2.5 * size * (length + 1), sizes=[1, 2, 4, 8])
+    replica = Replica(dear, dear, seed=seed, window_steps=50, prior_weight=50)
+    replica.run(120, 2, acceptance_factor=factor)
+    assert bool(replica.state.fault) == is_fault
+
+
+def test_with_neither_trials_nor_a_profile_costly_exploration_is_rare():
+    replica = Replica(STEEP, None, Table.constant(0, 64), trial_share=0)
+    assert replica.run(30, 64) == 0
+    control = replica.state.control
+    assert control.explore.length_at(64) == 1
+    assert control.explore_rarity.length_at(64) > 1
 
 
 def test_only_lengths_with_graphs_are_used():

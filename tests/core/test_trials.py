@@ -90,10 +90,10 @@ def test_exploration_drafts_the_longest_length_where_that_is_cheap():
     assert explored(outlook([-0.3, 0, -0.01, -0.02])) == (3, 50)
 
 
-def test_and_is_shorter_and_rarer_where_it_is_not_unless_trials_are_off():
+def test_and_is_shorter_and_rarer_where_it_is_not_unless_a_profile_is_trusted_with_trials_off():
     costly = outlook([0, -0.3, -0.5, -0.7], step_ms=[10, 20, 30, 40])
-    assert explored(costly) == (1, 400)
-    assert explored(costly, trial_share=0) == (3, 50)
+    assert explored(costly) == explored(costly, trial_share=0) == (1, 400)
+    assert explored(replace(costly, is_profiled=True), trial_share=0) == (3, 50)
 
 
 def test_length_0_explores_even_past_the_latency_limit():

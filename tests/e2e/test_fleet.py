@@ -62,7 +62,7 @@ def test_a_crash_on_the_canary_is_remembered_for_the_whole_fleet(site):
 
 
 def test_a_collapse_is_reported_and_stays_on_its_replica(site):
-    resource = draft_table("fall", profileRef=FROM_GIT, adaptation=QUICK_LEARNING)
+    resource = draft_table("fall", profileRef=FROM_GIT, adaptation=QUICK_LEARNING | {"exploreEvery": 5})
     sound, fallen = site.serve_with(resource, pod_template("fall"), replicas=2)
     with Traffic(url(sound), REPETITIVE, 2), Traffic(url(fallen), CREATIVE, 2):
         status = site.reason("fall", "Degraded", "AcceptanceCollapse")

@@ -325,8 +325,8 @@ spec:
                   exploreEvery:
                     default: 50
                     description: One step in this many drafts the longest length, to keep every position observed.
-                      With trials on it is shorter or rarer where that would be costly. 0 turns that off, and a
-                      replica at length 0 then cannot see acceptance recover.
+                      With trials on or no profile, it is shorter or rarer where that would be costly. 0 turns that
+                      off, and a replica at length 0 then cannot see acceptance recover.
                     maximum: 1000000
                     minimum: 0
                     type: integer
