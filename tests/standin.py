@@ -40,6 +40,8 @@ def parse():
     parser.add_argument("--step-ms", type=float, default=20, help="simulated time of a step, before its tokens")
     parser.add_argument("--token-ms", type=float, default=2.5, help="simulated time for each token in a step")
     parser.add_argument("--table-ms", type=float, default=0, help="what merely having a table adds to a step")
+    parser.add_argument("--oversize-ms", type=float, default=0, help="what outgrowing the graphs adds to a step")
+    parser.add_argument("--graphs-fit", type=int, default=10**6, help="larger graphs run out of memory")
     parser.add_argument("--noise", type=float, default=0)
     parser.add_argument("--pace-ms", type=float, default=2, help="real time of a step")
     parser.add_argument("--real-time", action="store_true", help="a step really takes its simulated time")
@@ -162,6 +164,8 @@ class Engine:
         has_table = self.scheduler.dynamic_sd_lookup is not None
         decoded = len(batch) + sum(map(len, drafts.values()))
         step_ms = flags.step_ms + flags.token_ms * decoded + flags.table_ms * has_table + flags.draft_ms * length
+        graph_tokens = self.scheduler.vllm_config.compilation_config.max_prefill_cudagraph_capture_tokens or math.inf
+        step_ms += flags.oversize_ms * (bool(new) and sum(tokens.values()) > graph_tokens)
         if not has_table:
             step_ms /= 1 + flags.load_noise * math.sin(clock)
         clock += step_ms * self.random.lognormvariate(0, flags.noise) / 1000
@@ -270,11 +274,12 @@ async def main():
     if flags.hangs_at_boot:
         print("INFO Waiting for the weights to download", flush=True)
         await asyncio.Event().wait()
-    if flags.boot_error or (flags.dies_speculating and config.speculative_config):
+    graph_tokens = config.compilation_config.max_prefill_cudagraph_capture_tokens or 0
+    if flags.boot_error or graph_tokens > flags.graphs_fit or (flags.dies_speculating and config.speculative_config):
         print("(EngineCore pid=7) ERROR [core.py:1] torch.OutOfMemoryError: CUDA out of memory.")
         sys.exit("RuntimeError: Engine core initialization failed. See root cause above.")
     if flags.graphs:
-        print("INFO Graph capturing finished in 11 secs, took 0.75 GiB")
+        print(f"INFO Graph capturing finished in 11 secs, took {0.75 if graph_tokens <= 64 else 1.5} GiB")
     engine = Engine(Scheduler(config))
     app = web.Application()
     app.add_routes([web.get(path, engine.models) for path in ("/v1/models", "/health")])

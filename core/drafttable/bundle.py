@@ -55,7 +55,7 @@ def plain_settings(settings: Settings, length: int) -> Settings:
     """The same server with no table: at one fixed length, or at 0 with no speculation."""
     table = Table.constant(length, settings.table.max_batch_size if settings.table else 1)
     if not length:
-        return Settings(table=table, form="off", port=settings.port)
+        return Settings(table=table, form="off", mixed_graph_tokens=settings.mixed_graph_tokens, port=settings.port)
     speculative = {**settings.speculative, LENGTH_KEY: length}
     return replace(settings, speculative=speculative, table=table, form="fixed", reach=None, banned=[])
 
@@ -109,6 +109,7 @@ class Bundle:
             reach=plausible_reach(costs, profile.acceptance),
             banned=banned_lengths(profile),
             graph_batch_size=profile.graph_batch_size,
+            mixed_graph_tokens=profile.mixed_graph_tokens,
             port=port,
         )
         if verdict and verdict.outcome in ("Fixed", "NoSpeculation"):
@@ -158,7 +159,7 @@ class Bundle:
             TABLE_FILE: json.dumps(self.table.to_json()),
             SPECULATIVE_FILE: json.dumps(self.speculative_config()),
         }
-        if self.profile and self.profile.compilation and self.plugin.form != "off":
+        if self.profile and self.profile.compilation and (self.plugin.form != "off" or self.plugin.mixed_graph_tokens):
             files[COMPILATION_FILE] = json.dumps(self.profile.compilation)
         return files | ({PROFILE_FILE: self.profile.to_json()} if self.profile else {})
 

@@ -129,6 +129,8 @@ class Boot:
     compilation: dict[str, int] = field(default_factory=dict)
     """What was added to the server's compilation config."""
     warnings: list[str] = field(default_factory=list)
+    own_graph_sizes: bool = False
+    """The server sets the graph sizes of steps that prefill itself, so they cannot be raised."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from drafttable.verdict import Verdict
 
 MAX_BATCH_SIZE = 16384
 MAX_LENGTH = 64
+LARGER_GRAPHS = "LargerGraphs"
+"""The purpose of the boot that tries `mixed_graph_tokens`."""
 
 BatchSize = Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE, strict=True)]
 Length = Annotated[int, Field(ge=0, le=MAX_LENGTH)]
@@ -98,8 +100,10 @@ class Profile(Stored):
     """The table that the server had before."""
     graph_batch_size: BatchSize | None = None
     """How far graphs were asked for. Serving asks for the same, or the step times would not hold."""
+    mixed_graph_tokens: Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE)] | None = None
+    """How far graphs are raised for steps that prefill, if verification found that it pays."""
     compilation: dict[str, int] | None = None
-    """The same request, as keys of vLLM's --compilation-config."""
+    """The same requests, as keys of vLLM's --compilation-config."""
     kv_batch_size: int | None = None
     """How many such requests the KV cache holds, if that is what ended the measurements."""
     acceptance_by_depth: list[Depth] | None = None
@@ -147,7 +151,7 @@ class Profile(Stored):
     def graph_cost(self) -> str | None:
         """What the serving configuration's graphs cost, against the plainest other boot there was."""
         boots = {boot.purpose: boot for boot in self.boots or []}
-        if not (table := boots.get("Table")):
+        if not (table := boots.get(LARGER_GRAPHS if self.mixed_graph_tokens else "Table")):
             return None
         if table.graph_seconds is None:
             return f"no graphs were captured; a boot took {table.seconds:.0f} s"

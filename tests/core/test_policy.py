@@ -31,7 +31,9 @@ STEEP = costing(lambda size, length: 2 + size * (length + 1) / 4)
 
 
 class Replica:
-    def __init__(self, truth=TRUTH, told=TRUTH, table=None, facts=None, learned=None, jitter=JITTER, seed=0, **settings):
+    def __init__(
+        self, truth=TRUTH, told=TRUTH, table=None, facts=None, learned=None, jitter=JITTER, seed=0, **settings
+    ):
         described = replace(describe(truth, 1), **facts or {})
         profile = told and told.replace(engine=described)
         bundle = Bundle.build(profile=profile, table=table, speculative={}, adaptation=Adaptation(**settings))

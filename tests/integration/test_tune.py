@@ -13,6 +13,7 @@ import termios
 import psutil
 import pytest
 
+from drafttable.bundle import Bundle
 from drafttable.formats import TABLE_KEY
 from drafttable.joblog import REQUEST_VARIABLE, Request, last_entry
 from drafttable.profile import Profile
@@ -123,6 +124,31 @@ def test_where_merely_having_a_table_costs_the_fixed_length_is_served(run):
     assert float(re.search(r"([\d.]+)x fixed 2", run.stdout)[1]) == pytest.approx(50 / 65, abs=0.03)
     assert run.result("speculative-config") == {"method": "eagle3", "model": "drafter", "num_speculative_tokens": 2}
     assert run.served_lengths() == {2}
+
+
+def long_prompts(run):
+    """Past the stand-in's 64-token graphs."""
+    run.prompts.write_text("".join(json.dumps({"prompt": f"{number} " + "word " * 99}) + "\n" for number in range(32)))
+
+
+def test_larger_graphs_that_pay_are_served_and_the_baselines_get_them_too(run):
+    long_prompts(run)
+    flags = ["--graphs", "--acceptance=1", "--oversize-ms=500"]
+    profile = run.succeed(*flags, options=[SHORTER, "--min-load=4", "--max-tokens=32"])
+    assert [boot.purpose for boot in profile.boots] == ["Profile", "Table", "LargerGraphs", "Fixed", "NoSpeculation"]
+    assert re.search(r"prefill are used.*\+\d\d", run.stdout)
+    assert run.result("compilation-config") == {"max_prefill_cudagraph_capture_tokens": 2048}
+    assert Bundle.build(profile=profile, speculative={}, adaptation=None).plugin.mixed_graph_tokens == 2048
+    assert [boot.graph_gib for boot in profile.boots] == [0.75, 0.75, 1.5, 1.5, 1.5]
+    assert "1.5 GiB" in profile.graph_cost()
+
+
+def test_larger_graphs_that_do_not_boot_cost_nothing_but_a_note(run):
+    long_prompts(run)
+    flags = ["--graphs", "--acceptance=1", "--graphs-fit=512"]
+    profile = run.succeed(*flags, options=[SHORTER, "--min-load=4", "--max-tokens=32"])
+    assert (profile.mixed_graph_tokens, bool(profile.verdict)) == (None, True)
+    assert any("are not used" in note and "out of memory" in note for note in profile.notes)
 
 
 def test_where_guesses_never_pay_speculation_is_turned_off(run):

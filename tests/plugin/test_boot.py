@@ -241,6 +241,11 @@ def test_the_graph_limit_is_raised_to_cover_the_profile(boot, batch_size, facts,
     assert found.compilation == found.report.compilation == limit
 
 
+def test_a_servers_own_limit_for_steps_that_prefill_stands(boot):
+    own = {"max_prefill_cudagraph_capture_tokens": 256}
+    assert boot(Settings(mixed_graph_tokens=2048), EAGLE, compilation=own).compilation == own
+
+
 def test_a_servers_own_graph_sizes_stand(boot):
     own = {"cudagraph_capture_sizes": [8]}
     assert boot(Settings(graph_batch_size=512), EAGLE, compilation=own).compilation == own

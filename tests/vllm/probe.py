@@ -147,6 +147,8 @@ def probe(folder, case, args):
     found = {
         "speculative": speculative and [speculative.method, speculative.num_speculative_tokens],
         "table": speculative and getattr(speculative, TABLE_KEY),
+        "mixed_tokens": getattr(config.compilation_config, "max_prefill_cudagraph_capture_tokens", None)
+        or config.compilation_config.max_cudagraph_capture_size,
     }
     if "graphs" in case["parts"]:
         found["graphs"] = graphs(config)

@@ -47,7 +47,8 @@ CASES = {
     "own-table": case(Settings({"num_speculative_tokens": 2}, TABLE, {}), own=EAGLE | {TABLE_KEY: [[1, 9, 3]]}),
     "shorthand": case(Settings({"num_speculative_tokens": 2}), "--spec-method=eagle3", "--spec-model=eagle3"),
     "fixed": case(Settings(form="fixed", graph_batch_size=512), own=EAGLE | {TABLE_KEY: [[1, 9, 3]]}, parts=["graphs"]),
-    "off": case(Settings(form="off"), own=EAGLE),
+    "off": case(Settings(form="off", mixed_graph_tokens=2048), own=EAGLE),
+    "larger": case(Settings(EAGLE, TABLE, graph_batch_size=512, mixed_graph_tokens=2048)),
     "own-sizes": case(Settings(EAGLE, graph_batch_size=512), "--max-cudagraph-capture-size=128", parts=["graphs"]),
     "no-drafter": case(Settings(tuning=True)),
     "rejected": case(Settings({"no_such_key": 1}, TABLE), own=EAGLE),
@@ -176,3 +177,8 @@ def test_a_servers_own_graph_sizes_stand(probed, version):
     found = probed(version, "own-sizes")
     assert (found.boot.problem, found.boot.compilation) == (None, {})
     assert max(found.graphs["target"].values()) == 128
+
+
+@both
+def test_steps_that_prefill_get_larger_graphs_with_and_without_speculation(probed, version):
+    assert [probed(version, name).mixed_tokens for name in ("no-plugin", "larger", "off")] == [512, 2048, 2048]

@@ -25,6 +25,10 @@ class Tracker:
         self.gpus = gpus
         self.seconds: dict[str, float] = {}
 
+    def expect(self, *phases: str) -> None:
+        """These turn out to be needed too, before the rest."""
+        self._ahead[:0] = phases
+
     def begin(self, phase: str) -> None:
         now = time.monotonic()
         if self.phase:

@@ -2,34 +2,27 @@
 
 from __future__ import annotations
 
-import itertools
-import random
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from drafttable.adaptation import Adaptation
 from drafttable.bundle import Bundle, plain_settings
 from drafttable.costs import Costs
-from drafttable.formats import Control, Report, Settings
+from drafttable.formats import Boot, Control, Engine, Settings
 from drafttable.joblog import LoadRange, Request
 from drafttable.planner import losses
-from drafttable.profile import Profile
+from drafttable.profile import LARGER_GRAPHS, BootCost, Profile
 from drafttable.table import Table
-from drafttable.verdict import Load, Option, judge, relative_error
+from drafttable.verdict import OPTIONS, Load, judge
+from drafttable_tuner import larger_graphs, throughput
 from drafttable_tuner.errors import EngineFailedError, TuningError
 from drafttable_tuner.progress import Tracker
-from drafttable_tuner.server import Launcher, Server
+from drafttable_tuner.server import Launcher
+from drafttable_tuner.throughput import Throughput
 from drafttable_tuner.workload import Workload
 
 MOST_LOADS = 5
-FEWEST_WINDOWS = 4
-MOST_WINDOWS = 16
-SURE_ERROR = 0.01
-MOST_S_PER_LOAD = 32
-"""More windows follow while the standard error is above `SURE_ERROR`: they cost less than a wasted boot."""
-WINDOW_S = 2.0
-WINDOW_STEPS = 16
-"""A window lasts at least that long and at least that many steps."""
 
 
 def concurrencies(table: Table, top: int, wanted: LoadRange) -> list[int]:
@@ -50,82 +43,84 @@ def best_fixed_length(profile: Profile, low: int, high: int) -> int:
     return min((loss, length) for loss, length in zip(worst.tolist(), costs.lengths, strict=True) if length)[1]
 
 
+@dataclass(frozen=True)
+class _Run:
+    boot: Boot
+    engine: Engine
+    by_load: dict[int, Throughput]
+
+
+@dataclass
+class _Runner:
+    launcher: Launcher
+    workload: Workload
+    tracker: Tracker
+    table: Table
+    loads: list[int]
+    """With none, a boot only has to answer one request."""
+    boots: list[BootCost] = field(default_factory=list)
+
+    async def run(self, purpose: str, settings: Settings) -> _Run:
+        self.tracker.begin("Booting")
+        by_load, workload = {}, self.workload
+        async with self.launcher.boot(settings, purpose) as server:
+            self.boots.append(server.cost)
+            if self.loads:
+                self.tracker.begin("Verifying")
+                await server.apply(Control(self.table, hysteresis=Adaptation().hysteresis))
+            else:
+                await server.run(server.client.complete(workload.prompts[0], workload.sampling, 8, "once"))
+            for done, load in enumerate(self.loads, 1):
+                by_load[load] = await throughput.measure(server, workload, load)
+                self.tracker.update(done / len(self.loads))
+            return _Run(server.boot, server.engine, by_load)
+
+    async def must_run(self, option: str, settings: Settings) -> _Run:
+        try:
+            return await self.run(option, settings)
+        except EngineFailedError as error:
+            what = "the serving configuration" if option == "Table" else f"the {option} baseline"
+            raise TuningError(error.reason, f"with {what}, {error}") from None
+
+
 async def verify(
     launcher: Launcher, request: Request, profile: Profile, workload: Workload, tracker: Tracker
 ) -> Profile:
     """The profile with its verdict. With verification off, the serving configuration is still booted."""
     bundle = Bundle.build(profile=profile, speculative=request.speculative, adaptation=Adaptation(), port=request.port)
     assert bundle.table  # Only a bundle with no profile can lack one.
-    loads = concurrencies(bundle.table, profile.batch_sizes[-1], request.load_range)
+    loads = concurrencies(bundle.table, profile.batch_sizes[-1], request.load_range) if request.verify else []
+    runner = _Runner(launcher, workload, tracker, bundle.table, loads, list(profile.boots or []))
+    served = await runner.must_run("Table", bundle.plugin)
+    if not loads:
+        return profile.replace(boots=runner.boots, verdict=None)
+
+    if larger_graphs.may_pay(served.boot, served.engine, served.by_load, workload.mean_tokens):
+        profile, served = await _try_larger_graphs(runner, bundle.plugin, profile, served)
+    settings = replace(bundle.plugin, mixed_graph_tokens=profile.mixed_graph_tokens)
     fixed_length = best_fixed_length(profile, loads[0], loads[-1])
-    options: dict[Option, Settings] = {"Table": bundle.plugin}
-    if request.verify:
-        options["Fixed"] = plain_settings(bundle.plugin, fixed_length)
-        options["NoSpeculation"] = plain_settings(bundle.plugin, 0)
+    fixed = await runner.must_run("Fixed", plain_settings(settings, fixed_length))
+    plain = await runner.must_run("NoSpeculation", plain_settings(settings, 0))
 
-    boots = list(profile.boots or [])
-    measured: dict[int, dict[Option, list[float]]] = {load: {} for load in loads}
-    for option, settings in options.items():
-        tracker.begin("Booting")
-        try:
-            async with launcher.boot(settings, option) as server:
-                boots.append(server.cost)
-                if not request.verify:
-                    await server.run(server.client.complete(workload.prompts[0], workload.sampling, 8, "once"))
-                    break
-                tracker.begin("Verifying")
-                await server.apply(Control(bundle.table, hysteresis=Adaptation().hysteresis))
-                for done, load in enumerate(loads, 1):
-                    measured[load][option] = await _throughput(server, workload, load)
-                    tracker.update(done / len(loads))
-        except EngineFailedError as error:
-            what = "the serving configuration" if option == "Table" else f"the {option} baseline"
-            raise TuningError(error.reason, f"with {what}, {error}") from None
-
-    results = [Load(concurrency=load, tokens_per_second=each) for load, each in measured.items() if each]
-    return profile.replace(boots=boots, verdict=judge(results, fixed_length) if results else None)
+    runs = dict(zip(OPTIONS, (served, fixed, plain), strict=True))
+    results = [
+        Load(concurrency=load, tokens_per_second={option: run.by_load[load].rates for option, run in runs.items()})
+        for load in loads
+    ]
+    return profile.replace(boots=runner.boots, verdict=judge(results, fixed_length))
 
 
-async def _throughput(server: Server, workload: Workload, concurrency: int) -> list[float]:
-    """Tokens per second in each window, counted inside the engine."""
-    numbers, shorten = itertools.count(), random.Random(0)
-
-    async def keep_asking() -> None:
-        share = shorten.random()  # The first answers are cut at random, so that requests do not end in waves.
-        for number in numbers:
-            prompt = workload.prompts[number % len(workload.prompts)]
-            limit = max(1, round(share * workload.answer_tokens(prompt)))
-            # A fresh salt, because a repeated prompt would otherwise skip its prefill.
-            await server.client.complete(prompt, workload.sampling, limit, f"load-{concurrency}-{number}")
-            share = 1
-
-    async def window(start: Report) -> Report:
-        return await server.wait(
-            lambda report: (
-                report.stepped_at >= start.stepped_at + WINDOW_S
-                and report.counts.steps >= start.counts.steps + WINDOW_STEPS
-            )
-        )
-
-    idle = server.report()
-    workers = [server.client.spawn(keep_asking()) for _ in range(concurrency)]
-    before = await server.wait(lambda report: report.counts.tokens > idle.counts.tokens)
-    first = await window(before)
-    # Long prompts take many steps to fill the batch, and those steps are not the steady state.
-    while 1.05 * before.batch_size < first.batch_size < 0.9 * concurrency:
-        before, first = first, await window(first)
-    start = first
-    rates: list[float] = []
-    while not is_enough(rates, start.stepped_at - first.stepped_at):
-        end = await window(start)
-        rates.append(round(max(end.counts.tokens - start.counts.tokens, 1) / (end.stepped_at - start.stepped_at), 2))
-        start = end
-    await server.client.cancel(workers)
-    await server.wait(lambda report: report.batch_size == 0)
-    return rates
-
-
-def is_enough(rates: list[float], seconds: float) -> bool:
-    if len(rates) < FEWEST_WINDOWS:
-        return False
-    return len(rates) >= MOST_WINDOWS or seconds >= MOST_S_PER_LOAD or relative_error(rates) <= SURE_ERROR
+async def _try_larger_graphs(
+    runner: _Runner, settings: Settings, profile: Profile, usual: _Run
+) -> tuple[Profile, _Run]:
+    """The profile with the outcome, and the run of the configuration to serve."""
+    runner.tracker.expect("Booting", "Verifying")
+    try:
+        larger = await runner.run(LARGER_GRAPHS, replace(settings, mixed_graph_tokens=larger_graphs.TOKENS))
+    except EngineFailedError as error:
+        return profile.replace(notes=[*profile.notes, larger_graphs.failure_note(error)]), usual
+    pays, note = larger_graphs.compare(usual.by_load, larger.by_load)
+    profile = profile.replace(notes=[*profile.notes, note])
+    if not pays:
+        return profile, usual
+    return profile.replace(mixed_graph_tokens=larger_graphs.TOKENS, compilation=larger.boot.compilation), larger

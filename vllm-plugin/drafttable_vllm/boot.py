@@ -14,7 +14,7 @@ from drafttable.graphs import boot_table
 from drafttable.rundir import RunDir
 from drafttable.table import Table
 from drafttable_vllm import support
-from drafttable_vllm.graph_limit import graph_limit
+from drafttable_vllm.graph_limit import graph_limit, has_own_mixed_sizes
 from drafttable_vllm.log import log
 
 FLAGS = {"spec_method": "method", "spec_model": "model", "spec_tokens": LENGTH_KEY}
@@ -41,6 +41,8 @@ class Booter:
         self._awaiting_table: Any = None
         self._had_drafter = False
         self._compilation: dict[str, int] = {}
+        self._own_graph_sizes = False
+        self._awaiting_plain = False
 
     def from_cli_args(self, original: Callable[..., Any], cls: type, args: Any) -> Any:
         with contextlib.suppress(Exception):  # Not every entry point is a server.
@@ -92,7 +94,7 @@ class Booter:
             self._own_table = Table.parse(own.get(TABLE_KEY))
         self._had_drafter = bool(own)
         if self._settings.form == "off":
-            args.speculative_config = None
+            args.speculative_config, self._awaiting_plain = None, True
             return original(args, *rest, **named)
         merged = merge(own, self._settings.speculative)
         if not merged.keys() & {"method", "model"}:
@@ -114,10 +116,17 @@ class Booter:
             if getattr(speculative, TABLE_KEY) is not None:  # Never put back a table that vLLM dropped.
                 table = self._boot_table(speculative.num_speculative_tokens, config.scheduler_config.max_num_seqs)
                 setattr(speculative, TABLE_KEY, [tuple(each) for each in table.ranges])
-            self._compilation = graph_limit(config, self._settings.graph_batch_size, self._settings.mixed_graph_tokens)
-            for key, value in self._compilation.items():
-                setattr(config.compilation_config, key, value)
+            self._raise_graph_limit(config)
+        elif self._applying and self._awaiting_plain:
+            self._awaiting_plain = False
+            self._raise_graph_limit(config)
         return original(config, *rest, **named)
+
+    def _raise_graph_limit(self, config: Any) -> None:
+        self._own_graph_sizes = has_own_mixed_sizes(config)
+        self._compilation = graph_limit(config, self._settings.graph_batch_size, self._settings.mixed_graph_tokens)
+        for key, value in self._compilation.items():
+            setattr(config.compilation_config, key, value)
 
     def _boot_table(self, longest: int, max_batch_size: int) -> Table:
         table = self._settings.table or Table.constant(longest, max_batch_size)
@@ -141,6 +150,7 @@ class Booter:
                 problem=problem,
                 compilation=self._compilation,
                 warnings=warnings,
+                own_graph_sizes=self._own_graph_sizes,
             )
             self._run_dir.write_boot(boot)
         except (OSError, TypeError) as error:

@@ -60,7 +60,10 @@ def main_settings(setup: Setup, profile: Profile) -> Settings:
     """Every length gets graphs at every batch size, so no policy pays for how the server was booted."""
     top = profile.graph_batch_size or 0
     return Settings(
-        setup.speculative, banned=banned_lengths(profile), graph_batch_size=max(top, *setup.loads or [MOST_REQUESTS])
+        setup.speculative,
+        banned=banned_lengths(profile),
+        graph_batch_size=max(top, *setup.loads or [MOST_REQUESTS]),
+        mixed_graph_tokens=profile.mixed_graph_tokens,
     )
 
 
