@@ -1,8 +1,11 @@
-"""Finds a DraftTable and its workload in YAML files."""
+"""Reads and writes YAML as kubectl does, and finds a DraftTable and its workload in it."""
 
 from __future__ import annotations
 
 import codecs
+import contextlib
+import json
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,10 +23,42 @@ from drafttable_operator.workload import Target, Workload
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves dates as text, as Kubernetes does."""
+    """Leaves dates, times such as 12:30 and a lone = as text, as Kubernetes does."""
+
+    def construct_number(self, node: yaml.ScalarNode) -> object:
+        with contextlib.suppress(ValueError):
+            if ":" not in node.value:
+                return self.construct_yaml_int(node) if node.tag.endswith("int") else self.construct_yaml_float(node)
+        return node.value
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        # Files joined with `cat` are valid YAML, in which the last object overwrites the others.
+        kinds = [key for key, _ in node.value if key.value == "kind"] if isinstance(node, yaml.MappingNode) else []
+        if len(kinds) > 1:
+            problem = "`kind` comes twice. Put a line of --- between objects"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=kinds[1].start_mark)
+        return super().construct_document(node)
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+class _Dumper(yaml.SafeDumper):
+    """Also quotes the text that only Kubernetes takes for a boolean or a number, such as y and 1e-5."""
+
+
+for _tag in ("timestamp", "value"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+for _tag in ("int", "float"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_number)
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile(r"[yYnN]$"), list("yYnN"))
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float",
+    re.compile(r"[-+]?(0[box][\da-f_]+|[\d_.]+(e[-+]?\d+)?)$", re.IGNORECASE),
+    list("-+.0123456789"),
+)
+
+
+def dump(objects: Sequence[Object]) -> str:
+    # By way of JSON, so that an object used twice is written twice and not as a YAML alias.
+    return str(yaml.dump_all(json.loads(json.dumps(objects)), Dumper=_Dumper, sort_keys=False))
 
 
 def load(paths: Sequence[Path]) -> tuple[DraftTable, Workload, list[Object]]:
@@ -36,20 +71,36 @@ def load(paths: Sequence[Path]) -> tuple[DraftTable, Workload, list[Object]]:
     source, data = resources[0]
     resource = DraftTable.from_data(data, source)
     ref, namespace = resource.spec.target_ref, dig(data, "metadata", "namespace")
-    for other, obj in found:
-        same_namespace = not namespace or dig(obj, "metadata", "namespace") in (None, namespace)
-        if (obj.get("kind"), dig(obj, "metadata", "name")) == (ref.kind, ref.name) and same_namespace:
-            namespace = namespace or obj["metadata"].get("namespace") or "default"
-            resource = resource.replace(metadata=resource.metadata.replace(namespace=namespace))
-            try:
-                workload = Workload.of(resource, obj)
-                build_job(resource, workload, Image())  # No API server has checked this template.
-                return resource, workload, objects
-            except InputError as error:
-                raise InputError(f"{other}: {error}") from None
-            except (KeyError, TypeError, AttributeError, ValueError) as error:
-                raise InputError(f"{other}: {Target.of(resource)} has a malformed pod template: {error!r}") from None
-    raise InputError(f"{source}: spec.targetRef: {Target.of(resource)} is in none of the files. Add it with -f")
+    named = [each for each in found if (each[1].get("kind"), dig(each[1], "metadata", "name")) == (ref.kind, ref.name)]
+    if not named:
+        raise InputError(f"{source}: spec.targetRef: {Target.of(resource)} is in none of the files. Add it with -f")
+    here = [each for each in named if not namespace or dig(each[1], "metadata", "namespace") in (None, namespace)]
+    other, obj = (here or named)[-1]  # As with kubectl apply, the last one stands.
+    if not here:
+        raise InputError(
+            f"{other}: {Target.of(resource)} is in namespace {obj['metadata']['namespace']}, "
+            f"but the DraftTable is in {namespace}. They must share one"
+        )
+    namespace = namespace or obj["metadata"].get("namespace") or "default"
+    resource = resource.replace(metadata=resource.metadata.replace(namespace=namespace))
+    try:  # No API server has checked this template.
+        workload = Workload.of(resource, obj)
+        json.dumps([workload.template, {**(workload.template.get("metadata") or {})}])
+        build_job(resource, workload, Image())
+    except InputError as error:
+        raise InputError(f"{other}: {error}") from None
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise InputError(f"{other}: {Target.of(resource)} has a malformed pod template: {error!r}") from None
+    return resource, workload, objects
+
+
+def find(objects: Sequence[Object], kind: str, name: str, namespace: str) -> Object | None:
+    """The one that kubectl apply would leave in that namespace."""
+    for each in reversed(objects):
+        here = dig(each, "metadata", "namespace") in (None, namespace)
+        if here and (each.get("kind"), dig(each, "metadata", "name")) == (kind, name):
+            return each
+    return None
 
 
 def read_objects(path: Path) -> Iterator[Object]:
@@ -58,7 +109,7 @@ def read_objects(path: Path) -> Iterator[Object]:
         text = content.decode(
             "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
         )
-        documents: list[Any] = list(yaml.load_all(text, _Loader))
+        documents = _documents(text)
     except UnicodeDecodeError as error:
         lines = content[: error.start].splitlines() or [b""]
         raise InputError(f"{path}: line {len(lines)}: not UTF-8 text") from None
@@ -72,5 +123,13 @@ def read_objects(path: Path) -> Iterator[Object]:
             continue
         if not isinstance(document, dict):
             raise InputError(f"{path}: document {number} is not a Kubernetes object")
-        items = document.get("items") if str(document.get("kind")).endswith("List") else [document]
-        yield from (item for item in items or [] if isinstance(item, dict))
+        items = document.get("items")
+        is_list = str(document.get("kind")).endswith("List") and isinstance(items, list)
+        yield from (item for item in document["items"] if isinstance(item, dict)) if is_list else [document]
+
+
+def _documents(text: str) -> list[Any]:
+    try:
+        return [json.loads(text)]  # PyYAML refuses its tabs, and splits an escaped emoji in two.
+    except ValueError:
+        return list(yaml.load_all(text, _Loader))

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 
 import click
-import yaml
 
 from drafttable_cli.inputs import FILE
-from drafttable_cli.manifests import load
+from drafttable_cli.manifests import dump, find, load
 from drafttable_operator.manifests.job import build_job
 from drafttable_operator.manifests.parts import DEFAULT_IMAGE, Image, config_map_sources
 from drafttable_operator.manifests.pod import Injection, inject
@@ -26,9 +24,10 @@ def render(paths: tuple[Path, ...], image: str) -> None:
     """
     resource, workload, objects = load(paths)
     spec, ours = resource.spec, Image(name=image)
-    config_maps = {dig(each, "metadata", "name"): each for each in objects if each.get("kind") == "ConfigMap"}
     sources = config_map_sources(workload.container, "VLLM_PLUGINS")
-    has_plugins = any(dig(config_maps, name, "data", key) is not None for name, key in sources)
+    has_plugins = any(
+        dig(find(objects, "ConfigMap", name, resource.namespace), "data", key) is not None for name, key in sources
+    )
     inherited = frozenset(["VLLM_PLUGINS"] if has_plugins else [])
 
     metadata = {"generateName": f"{workload.target.name}-", "namespace": resource.namespace}
@@ -48,5 +47,4 @@ def render(paths: tuple[Path, ...], image: str) -> None:
         click.echo("No Job runs with a profileRef, policy Never, suspend, or a replica that spans pods.", err=True)
     else:
         documents.insert(0, build_job(resource, workload, ours, inherited=inherited))
-    # By way of JSON, so that an object used twice is written twice and not as a YAML alias.
-    click.echo(yaml.safe_dump_all(json.loads(json.dumps(documents)), sort_keys=False), nl=False)
+    click.echo(dump(documents), nl=False)

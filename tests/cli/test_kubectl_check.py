@@ -271,3 +271,13 @@ def test_bad_input_exits_2_with_its_cause(run, tmp_path):
     ]:
         code, message = run(*args)
         assert (code, cause in message) == (2, True), message
+
+
+def test_of_two_copies_of_the_workload_the_last_is_checked(check):
+    assert_says(check(server(image=OLD), server(image=NEW))["version"], "yes: 0.35")
+
+
+@pytest.mark.parametrize(("data", "expected"), [({"p": "Say hello.\n" * 100_000}, "no: 1 MiB"), (3, "no: has no key")])
+def test_a_config_map_that_the_api_server_would_refuse_does_not_pass(check, data, expected):
+    points = check(config_map() | {"data": data}, prompts={"configMapKeyRef": {"name": "files", "key": "p"}})
+    assert_says(points["prompts"], expected)

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import yaml
 
@@ -53,3 +55,52 @@ def test_a_malformed_workload_is_refused(tmp_path, damage):
     workload["spec"]["template"]["spec"]["containers"][0] |= damage
     (tmp_path / "w.yaml").write_text(yaml.safe_dump(workload))
     assert "w.yaml" in refusal("render", "-f", RESOURCE, "-f", tmp_path / "w.yaml")
+
+
+def with_workload(tmp_path, text):
+    (tmp_path / "w.yaml").write_text(text)
+    return "render", "-f", RESOURCE, "-f", tmp_path / "w.yaml"
+
+
+@pytest.mark.parametrize("written", ['"1e-5"', '"y"', '"N"', '"089"', '"0o17"', "12:30", "="])
+def test_text_stays_text_for_kubectl(tmp_path, written):
+    text = WORKLOAD.read_text().replace("- name: HF_TOKEN", f"- {{name: A, value: {written}}}\n            - name: B")
+    assert run(*with_workload(tmp_path, text)).stdout.count("value: '{}'\n".format(written.strip('"'))) == 2
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "kind: CustomResourceDefinition\nenum:\n- =\n- 0x_",
+        "kind: AllowList\nitems: true",
+        "kind: ConfigMap\nmetadata: {name: [a]}",
+    ],
+)
+def test_other_objects_may_hold_anything(tmp_path, other):
+    (tmp_path / "other").write_text(other)
+    assert rendered(RESOURCE, WORKLOAD, tmp_path / "other") == rendered(RESOURCE, WORKLOAD)
+
+
+def test_json_may_have_tabs_and_escaped_emoji(tmp_path):
+    workload = example("optimized-baseline-workload")
+    workload["spec"]["template"]["metadata"]["annotations"] = {"note": "🚀"}
+    (tmp_path / "w.json").write_text(json.dumps(workload, indent="\t"))
+    assert rendered(RESOURCE, tmp_path / "w.json")[1]["metadata"]["annotations"]["note"] == "🚀"
+
+
+def test_of_two_copies_of_the_workload_the_last_stands(tmp_path):
+    (tmp_path / "w.yaml").write_text(WORKLOAD.read_text().replace("v0.31.0", "v0.35.0"))
+    assert rendered(RESOURCE, WORKLOAD, tmp_path / "w.yaml") == rendered(RESOURCE, tmp_path / "w.yaml")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("namespace: llm-d-optimized-baseline", "namespace: x", "is in namespace x, but the DraftTable is in llm-d"),
+        ("kind: Deployment", "kind: Service\nkind: Deployment", "line 5: not YAML: `kind` comes twice"),
+        ("    metadata:\n      labels: *labels", "    metadata: a", "malformed pod template"),
+        ("automountServiceAccountToken: false", "a: !!binary aGk=", "malformed pod template"),
+    ],
+)
+def test_a_bad_workload_is_refused_with_the_cause(tmp_path, old, new, words):
+    assert words in refusal(*with_workload(tmp_path, WORKLOAD.read_text().replace(old, new)))

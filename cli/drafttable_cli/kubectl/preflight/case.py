@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from drafttable_cli import manifests
 from drafttable_cli.kubectl.cluster import Cluster
 from drafttable_operator.api.spec import DraftTable, Spec
-from drafttable_operator.objects import Object, dig
+from drafttable_operator.objects import Object
 from drafttable_operator.workload import Workload
 
 Word = Literal["yes", "no", "unknown"]
@@ -35,11 +36,7 @@ class Case:
     """It is in the cluster, and no Job is due."""
 
     def in_files(self, kind: str, name: str) -> Object | None:
-        for each in self.files:
-            here = dig(each, "metadata", "namespace") in (None, self.resource.namespace)
-            if here and (each.get("kind"), dig(each, "metadata", "name")) == (kind, name):
-                return each
-        return None
+        return manifests.find(self.files, kind, name, self.resource.namespace)
 
     def find(self, kind: str, name: str) -> Object | None:
         return self.in_files(kind, name) or self.cluster.get(f"{kind.lower()}s", name)

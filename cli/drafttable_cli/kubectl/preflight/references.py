@@ -13,6 +13,8 @@ from drafttable_operator.api.spec import KeyRef
 from drafttable_operator.objects import dig
 from drafttable_tuner.prompts import read_prompts
 
+MAX_CONFIG_MAP_BYTES = 1 << 20
+
 
 def prompts(case: Case) -> Answer:
     source = case.resource.spec.prompts
@@ -46,6 +48,13 @@ def profile(case: Case) -> Answer | None:
 
 
 def _content(case: Case, ref: KeyRef) -> bytes:
+    # One from a file has not passed the API server.
+    if len(content := _stored(case, ref)) > MAX_CONFIG_MAP_BYTES:
+        raise InputError(f"{ref.name}/{ref.key} has {len(content):,} bytes, and a ConfigMap holds only 1 MiB")
+    return content
+
+
+def _stored(case: Case, ref: KeyRef) -> bytes:
     if not (found := case.find("ConfigMap", ref.name)):
         raise InputError(f"ConfigMap {ref.name} does not exist")
     if (text := dig(found, "data", ref.key)) is not None:
@@ -55,5 +64,5 @@ def _content(case: Case, ref: KeyRef) -> bytes:
             return base64.b64decode(str(binary))
         except ValueError:
             raise InputError(f"ConfigMap {ref.name}: binaryData.{ref.key} is not base64") from None
-    keys = [str(key) for field in ("data", "binaryData") for key in found.get(field) or {}]
+    keys = [str(key) for field in ("data", "binaryData") if isinstance(found.get(field), dict) for key in found[field]]
     raise InputError(f"ConfigMap {ref.name} has no key {ref.key}. Its keys: {', '.join(keys[:10]) or 'none'}")
