@@ -331,3 +331,17 @@ def test_a_sample_past_the_limit_is_refused(refusal, monkeypatch):
 def test_the_built_in_prompts_are_distinct_and_come_with_a_warning():
     sample = builtin_prompts()
     assert (len(set(sample.prompts)), sample.total, len(sample.notes)) == (32, 32, 1)
+
+
+@pytest.mark.parametrize(
+    ("content", "sent", "note"),
+    [
+        ("prompt,\nPlan a day, on foot\nHi,\n", ["Plan a day", "Hi"], "line 2: text in a column with no name"),
+        ('{"question": "Who?", "context": "A passage."}', ["Who?"], "line 1: `context` is not sent"),
+        ("id,prompt\n1,[{'role': 'user'}]\n", ["[{'role': 'user'}]"], "line 2: `prompt` is sent as text"),
+    ],
+)
+def test_what_may_not_be_the_whole_prompt_gets_a_note(read, content, sent, note):
+    sample = read(content)
+    assert texts(sample) == sent
+    assert [each[: len(note)] for each in sample.notes] == [note]

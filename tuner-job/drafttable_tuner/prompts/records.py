@@ -19,6 +19,7 @@ _ROLES = {
     **dict.fromkeys(("tool", "function", "function_call", "observation"), "tool"),
 }
 _TRACE_KEY = re.compile(r"hash|(input|prompt|context|request)_?(len|tok|ids)|token_ids")
+_PRINTED_MESSAGES = re.compile(r"""\[\s*\{\s*["'](?:role|content|from)["']\s*:""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 NO_TEXT = "this is a trace of lengths, hashes or token ids: it holds no text to send"
 NO_NAMES = "expected a prompt, but found a list of values without names"
@@ -120,12 +121,17 @@ class _Reader:
             messages = self._conversation(key, value)
         else:
             messages = [Message("user", self._text(key, value))]
+            if _PRINTED_MESSAGES.match(messages[0].content):
+                remark = f"`{key}` is sent as text, though it looks like a conversation; put that under `messages`"
+                self._notes.add(remark, self._place)
         if not messages[-1].content.strip():
             raise _UnusableError("the prompt is empty")
         if key == "instruction":  # Alpaca and Dolly keep the text to work on in a second field.
             extra = fields.get("input") or fields.get("context")
             if isinstance(extra, str) and extra.strip():
                 messages[-1] = Message("user", f"{messages[-1].content}\n\n{extra}")
+        elif key not in _CONVERSATION_KEYS and isinstance(extra := fields.get("context"), str) and extra.strip():
+            self._notes.add(f"`context` is not sent; to send it too, rename `{key}` to `instruction`", self._place)
         system = next((text for name in _SYSTEM_KEYS if (text := fields.get(name))), None)
         if isinstance(system, str | list) and messages[0].role != "system":
             messages.insert(0, Message("system", self._text("system", system)))

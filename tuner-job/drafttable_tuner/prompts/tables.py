@@ -65,6 +65,9 @@ def table_records(lines: Iterator[str], layout: Layout, notes: Notes) -> Iterato
                 "put double quotes around text that holds the separator or a line break",
                 place,
             )
+        # A spreadsheet splits a prompt at its unquoted commas, and saves the rest under no name.
+        if any(cells[width:]):
+            notes.add("text in a column with no name was left out; if it belongs to the prompt, quote it", place)
         yield place, dict(zip(keys, cells, strict=False))
 
 
