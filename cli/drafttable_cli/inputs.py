@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,8 @@ def read_profile(path: Path) -> Profile:
 def parse_table(text: str) -> Table:
     """JSON, or the name of a file that holds it."""
     inline = text.lstrip().startswith(("[", "{"))
+    if not text or re.fullmatch(r"[-\d:, ]+:\d+", text):  # 1-32:3 is how tables are shown.
+        raise InputError(f"--table: {text!r} is neither a file nor JSON, such as [[1,32,3],[33,128,1]]")
     source = "--table" if inline else text
     data = parse_json(text if inline else read_bytes(Path(text)), source)
     try:

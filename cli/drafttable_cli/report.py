@@ -51,6 +51,8 @@ def write_report(
     snapshot: Snapshot | None = None,
     origin: Mapping[str, str] | None = None,
 ) -> None:
+    if str(out) == "-":
+        raise InputError("--out: must name a file; - does not mean standard output here")
     from drafttable_cli.page.render import render  # No other command should pay for loading Jinja.
 
     page = render(title, profile, snapshot, origin or {})

@@ -22,6 +22,7 @@ from drafttable_cli.simulator.scenario import Conditions, alternating, bursty
 LOAD = click.IntRange(1, MAX_BATCH_SIZE)
 TOKENS = click.IntRange(0, 1 << 20)
 SHORTEST_STEP_MS, LONGEST_STEP_MS = 0.1, 600_000
+START_FROM_A_TABLE = ("drafttable", "tuned", "tabletune", "nightjar")
 
 
 def _finite(context: click.Context, parameter: click.Parameter, value: float) -> float:
@@ -95,6 +96,12 @@ def simulate(
         raise InputError("give --bursty or --other-concurrency, not both")
     if shift_at >= seconds:
         raise InputError(f"--shift-at: second {shift_at} is not within the {seconds} of --seconds")
+    if other_concurrency and jump_seconds >= seconds:
+        raise InputError(f"--jump-seconds: a jump after {jump_seconds} s is not within the {seconds} of --seconds")
+    if shift_at and (acceptance_factor, context_tokens, slowdown) == (1, 0, 1):
+        click.echo("drafttable: --shift-at: no option says what shifts, so nothing does", err=True)
+    if table is not None and policy not in START_FROM_A_TABLE:
+        click.echo(f"drafttable: --table: only {', '.join(START_FROM_A_TABLE)} start from it", err=True)
     truth = _read_truth(truth_path)
     start = None if table is None else parse_table(table)
     if start and start.max_length > truth.lengths[-1]:

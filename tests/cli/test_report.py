@@ -115,3 +115,9 @@ def test_it_never_writes_over_the_profile(tmp_path):
 def test_a_place_that_cannot_be_written_is_named(out, cause, tmp_path):
     code, message = run(PROFILES / "h100-eagle3.json", "--out", tmp_path / out)
     assert (code, message) == (2, f"drafttable: --out: {tmp_path / out}: {cause}\n")
+
+
+def test_a_dash_does_not_become_the_name_of_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "--out" in running.refusal("report", PROFILES / "h100-dflash.json", "--out", "-")
+    assert not list(tmp_path.iterdir())

@@ -112,6 +112,8 @@ def test_the_text_says_that_its_figures_are_simulated(truth):
         ({}, "--policy=tabletune", "needs a profile"),
         ({}, "--trial-share=0.9", "--trial-share"),
         ({}, "--bursty --other-concurrency=2", "not both"),
+        ({}, "--other-concurrency=2 --seconds=20", "--jump-seconds: a jump after 50 s is not within the 20"),
+        ({}, "--table=1-8:3", "--table: '1-8:3' is neither a file nor JSON"),
         ({}, "--shift-at=120 --slowdown=2", "--shift-at: second 120 is not within the 120"),
     ],
 )
@@ -143,3 +145,10 @@ def test_prefill_turns_the_ranking_as_it_was_measured_on_the_h100():
         return max(fixed, key=lambda length: fixed[length].tokens_per_second())
 
     assert (best(), best(prompt_tokens=32, answer_tokens=128)) == (2, 1)
+
+
+@pytest.mark.parametrize("option", ["--table=[[1,8,3]]", "--shift-at=1"])
+def test_an_option_with_no_effect_is_pointed_out(truth, option):
+    code, _, warning = run(truth, "--seconds=2", "--policy=fixed1", option)
+    assert code == 0
+    assert warning.startswith(f"drafttable: {option.partition('=')[0]}: ")
