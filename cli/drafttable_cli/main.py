@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 
 import click
@@ -29,6 +30,8 @@ def cli() -> None:
 
 
 def main(args: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Not every locale has a prompt's characters.
     try:
         cli.main(args, prog_name="drafttable")
     except DraftTableError as error:

@@ -1,7 +1,9 @@
+import io
 import json
 
 import pytest
 
+from drafttable_cli.main import main
 from tests.cli.running import refusal, run_json
 from tests.support import PROFILES, published
 
@@ -55,3 +57,11 @@ def test_impossible_acceptance_is_refused(rates):
 def test_prompts_prints_what_the_tuner_would_send(tmp_path):
     (tmp_path / "p").write_text('{"prompt": "Hello"}\n')
     assert run_json("prompts", tmp_path / "p", "--json") == [{"messages": [{"role": "user", "content": "Hello"}]}]
+
+
+def test_prompts_are_shown_on_a_terminal_that_lacks_their_characters(tmp_path, monkeypatch):
+    (tmp_path / "p").write_text("Translate 你好", encoding="utf-8")
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "latin-1"))
+    with pytest.raises(SystemExit, match="0"):
+        main(["prompts", str(tmp_path / "p")])
+    assert b"Translate ??" in terminal.buffer.getvalue()
