@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from drafttable import planner
+from drafttable.bundle import Bundle
 from drafttable.costs import Costs
 from drafttable.errors import InputError
 from drafttable.gain import gain_of
@@ -35,14 +36,20 @@ def plan(path: Path, acceptance: str | None, tolerance: float, as_json: bool) ->
     if acceptance is not None:
         profile = _with_acceptance(profile, acceptance)
     costs = Costs.of(profile)
-    table = planner.plan(costs, profile.acceptance, tolerance)
+    planned = planner.plan(costs, profile.acceptance, tolerance)
     if tolerance != planner.TOLERANCE:
         profile = profile.replace(verdict=None)  # It was measured on another table.
+    table = planned
+    if profile.verdict and profile.verdict.outcome in ("Fixed", "NoSpeculation"):
+        table = Bundle.build(profile=profile, speculative={}, adaptation=None).table or planned
     if not as_json:
         click.echo(summary(profile, table))
+        if table != planned:
+            click.echo(f"Not used    {planned.to_json()}, the planned table, which lost the verdict")
         return
     result = {
         "table": table.to_json(),
+        "plannedTable": planned.to_json(),
         "acceptance": profile.acceptance,
         "worstLoss": round(float(costs.along(table, planner.losses(costs, profile.acceptance)).max()), 5),
         "gain": gain_of(profile, table).to_data(),

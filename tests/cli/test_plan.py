@@ -4,7 +4,8 @@ import json
 import pytest
 
 from drafttable_cli.main import main
-from tests.cli.running import refusal, run_json
+from tests import scenes
+from tests.cli.running import refusal, run, run_json
 from tests.support import PROFILES, published
 
 NAME = "h100-qwen3-32b-tp2-eagle3"
@@ -65,3 +66,12 @@ def test_prompts_are_shown_on_a_terminal_that_lacks_their_characters(tmp_path, m
     with pytest.raises(SystemExit, match="0"):
         main(["prompts", str(tmp_path / "p")])
     assert b"Translate ??" in terminal.buffer.getvalue()
+
+
+@pytest.mark.parametrize(("rates", "length"), [((1200, 1400, 800), 3), ((700, 700, 800), 0)])
+def test_a_table_that_lost_the_verdict_is_not_given_the_winner_s_gain(tmp_path, rates, length):
+    (path := tmp_path / "p").write_text(scenes.full_profile(verdict=scenes.verdict((4, *rates))).to_json())
+    result = run_json("plan", path, "--json")
+    assert (result["table"], result["gain"]["basis"]) == ([[1, 256, length]], "Measured")
+    assert len(result["plannedTable"]) > 1
+    assert f"Not used    {result['plannedTable']}" in run("plan", path).stdout
