@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from datetime import UTC, datetime
+from fractions import Fraction
 from typing import Any
 
 Object = dict[str, Any]
+
+_UNITS = {"n": Fraction(1, 10**9), "u": Fraction(1, 10**6), "m": Fraction(1, 1000), "": Fraction(1)}
+_UNITS |= {unit: Fraction(1000**power) for power, unit in enumerate("kMGTPE", 1)}
+_UNITS |= {f"{unit}i": Fraction(1024**power) for power, unit in enumerate("KMGTPE", 1)}
 
 
 def dig(data: Any, *path: str) -> Any:
@@ -25,3 +31,9 @@ def timestamp(seconds: float) -> str:
 
 def seconds(stamp: str | None) -> float:
     return datetime.fromisoformat(stamp).timestamp() if stamp else 0
+
+
+def quantity(value: str | float) -> Fraction:
+    """Such as 100m, 3k or 128Mi. What is not a quantity counts as 0."""
+    found = re.fullmatch(r"(\d*\.?\d+(?:[eE][-+]?\d{1,2})?)([A-Za-z]*)", str(value))
+    return Fraction(found[1]) * _UNITS.get(found[2], 0) if found else Fraction(0)

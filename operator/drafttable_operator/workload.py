@@ -10,7 +10,7 @@ from drafttable.errors import InputError
 from drafttable.formats import digest
 from drafttable_operator import naming
 from drafttable_operator.api.spec import DraftTable
-from drafttable_operator.objects import Object, dig
+from drafttable_operator.objects import Object, dig, quantity
 
 LWS = "leaderworkerset.sigs.k8s.io"
 DISAGGREGATED = "disaggregatedset.x-k8s.io"
@@ -137,7 +137,12 @@ class Workload:
 
     @property
     def gpus(self) -> int:
-        return sum(int(count) for name, count in _devices(self.container).items() if re.search("gpu|xpu|i915", name))
+        """Schedulers that share GPUs also count their memory and cores, under names such as nvidia.com/gpumem."""
+        return sum(
+            int(quantity(count))
+            for name, count in _devices(self.container).items()
+            if re.search("gpu|xpu|i915", name) and not re.search("mem|core", name)
+        )
 
     @property
     def id(self) -> str:

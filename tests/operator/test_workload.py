@@ -1,7 +1,7 @@
 import pytest
 
 from drafttable_operator.workload import Target, UnsupportedError, Workload, find_container, target_of
-from tests.operator.samples import deployment, pod_object, resource
+from tests.operator.samples import deployment, pod_object, resource, workload
 
 PROXY = {"name": "proxy", "image": "vllm-router"}
 
@@ -64,3 +64,8 @@ def test_a_missing_role_lists_those_that_exist():
     target = resource(targetRef={"kind": "DisaggregatedSet", "name": "set"})
     with pytest.raises(UnsupportedError, match="one of: prefill, generate"):
         Workload.of(target, {"spec": {"roles": [{"name": "prefill"}, {"name": "generate"}]}})
+
+
+def test_a_share_of_a_gpus_memory_is_not_a_count_of_gpus():
+    limits = {"nvidia.com/gpu": "2", "nvidia.com/gpumem": "30k", "nvidia.com/gpucores": "50"}
+    assert workload(resources={"limits": limits}).gpus == 2
