@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import json
 
 import pytest
@@ -114,6 +115,28 @@ def test_prompts_on_the_models_own_claim_use_its_volume():
     )
     spec = job_pod(target, prompts={"persistentVolumeClaim": {"claimName": "c", "path": "p"}})["spec"]
     assert sum("persistentVolumeClaim" in each for each in spec["volumes"]) == 1
+
+
+def test_the_jobs_apparmor_annotations_name_only_its_own_containers():
+    target, prefix = workload(), "container.apparmor.security.beta.kubernetes.io/"
+    target.template["metadata"]["annotations"] = {f"{prefix}modelserver": "localhost/gpu", f"{prefix}proxy": "x"}
+    found = job_pod(target)["metadata"]["annotations"]
+    assert {key: found[key] for key in found if key.startswith(prefix)} == {f"{prefix}tuner": "localhost/gpu"}
+
+
+def test_the_job_of_a_leader_worker_set_gets_the_variables_of_a_group_of_one():
+    plain = workload(env=[{"name": "RANK", "value": "$(LWS_WORKER_INDEX)"}])
+    group = dataclasses.replace(plain, target=plain.target._replace(kind="LeaderWorkerSet"))
+    found = env(job_pod(group)["spec"]["containers"][0])
+    assert (found["LWS_GROUP_SIZE"], found["LWS_WORKER_INDEX"]) == ("1", "0")
+    assert list(found).index("LWS_WORKER_INDEX") < list(found).index("RANK")
+    assert "LWS_GROUP_SIZE" not in env(job_pod(plain)["spec"]["containers"][0])
+
+
+def test_on_the_hosts_network_the_job_keeps_off_a_replicas_port():
+    target = workload({"hostNetwork": True})
+    assert job_pod(target)["spec"]["containers"][0]["ports"] == target.container["ports"]
+    assert "ports" not in job_pod()["spec"]["containers"][0]
 
 
 def test_a_claim_for_devices_goes_with_the_job():

@@ -32,6 +32,9 @@ SERVING_ONLY_IN_POD = (
 )
 # A mesh's proxy would outlive the tuner and keep the pod, and so its GPUs.
 NO_MESH = {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled", "kuma.io/sidecar-injection": "disabled"}
+APPARMOR = "container.apparmor.security.beta.kubernetes.io/"
+# What LeaderWorkerSet's webhook gives the only pod of a group. It does not see the Job's.
+GROUP_OF_ONE = {"LWS_LEADER_ADDRESS": "127.0.0.1", "LWS_GROUP_SIZE": "1", "LWS_WORKER_INDEX": "0"}
 SHUTDOWN_S = 60
 """The tuner's own deadline comes this much before Kubernetes', so that it can say where it was."""
 
@@ -98,7 +101,7 @@ def build_job(
     pod_metadata = {
         "labels": {"sidecar.istio.io/inject": "false", **metadata["labels"]},
         "annotations": {
-            **(dig(workload.template, "metadata", "annotations") or {}),
+            **_annotations(workload, spec),
             **NO_MESH,
             "kubectl.kubernetes.io/default-container": naming.TUNER_CONTAINER,
         },
@@ -111,6 +114,15 @@ def build_job(
     }
 
 
+def _annotations(workload: Workload, spec: Object) -> dict[str, str]:
+    """The target's. The API server refuses an AppArmor annotation for a container that the pod does not have."""
+    own = dig(workload.template, "metadata", "annotations") or {}
+    names = {each["name"]: each["name"] for each in spec["initContainers"]}
+    names[workload.container["name"]] = naming.TUNER_CONTAINER
+    profiles = {APPARMOR + new: own[APPARMOR + old] for old, new in names.items() if APPARMOR + old in own}
+    return {key: value for key, value in own.items() if not key.startswith(APPARMOR)} | profiles
+
+
 def _pod_spec(resource: DraftTable, workload: Workload) -> Object:
     source, tuning = copy.deepcopy(workload.template["spec"]), resource.spec.tuning
     tuner = {key: value for key, value in workload.container.items() if key not in SERVING_ONLY_IN_CONTAINER}
@@ -118,6 +130,11 @@ def _pod_spec(resource: DraftTable, workload: Workload) -> Object:
     for variable in tuner.get("env") or []:
         if dig(variable, "valueFrom", "resourceFieldRef", "containerName") == workload.container["name"]:
             variable["valueFrom"]["resourceFieldRef"]["containerName"] = naming.TUNER_CONTAINER
+    if workload.target.kind in ("LeaderWorkerSet", "DisaggregatedSet"):
+        given = [{"name": name, "value": value} for name, value in GROUP_OF_ONE.items()]
+        tuner["env"] = [*given, *(tuner.get("env") or [])]
+    if source.get("hostNetwork") and (ports := workload.container.get("ports")):
+        tuner["ports"] = copy.deepcopy(ports)  # They keep the Job off a node where a replica listens on them.
     # Init containers that run to their end may fetch the weights. The others are neighbours.
     init = [each for each in source.get("initContainers") or [] if each.get("restartPolicy") != "Always"]
     mounted = [
