@@ -113,6 +113,8 @@ class Workload:
     replicas: int
     rolling: bool
     """Whether it is short of pods or replacing them, and so may need any free GPU."""
+    held: bool = False
+    """Whether old pods stay when its template changes, so that `kubectl rollout restart` would not do."""
 
     @classmethod
     def of(cls, resource: DraftTable, obj: Object) -> Workload:
@@ -133,7 +135,7 @@ class Workload:
         counts = ["replicas", "readyReplicas", *([] if held else ["updatedReplicas"])]
         rolling = stale or any(status.get(count, 0) != replicas for count in counts)
         container = find_container(template["spec"], resource.spec.server.container)
-        return cls(target, template, container, group.get("size", 1), replicas, rolling)
+        return cls(target, template, container, group.get("size", 1), replicas, rolling, bool(held))
 
     @property
     def gpus(self) -> int:

@@ -136,3 +136,17 @@ def test_what_replicas_learn_is_written_at_a_bounded_rate_but_a_stall_at_once():
     assert 2 <= len(versions) <= 3
     world.learned["unsafe_transitions"] = [Transition(lengths=(1, 0), outcome="stalled")]
     assert world.run(5, 5).bundle.live.unsafe_transitions
+
+
+@pytest.mark.parametrize(
+    ("spec", "command"),
+    [
+        ({}, "rollout restart"),
+        ({"paused": True}, "delete pod"),
+        ({"updateStrategy": {"type": "OnDelete"}}, "delete pod"),
+    ],
+)
+def test_the_restart_command_is_one_that_restarts_the_pods(spec, command):
+    world = World()
+    world.deployment["spec"] |= spec
+    assert command in world.run(60).finish_job().run(60).message("Applied")

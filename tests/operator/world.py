@@ -70,7 +70,13 @@ class World:
         return self
 
     def reason(self, condition):
-        return next(each["reason"] for each in self.resource["status"]["conditions"] if each["type"] == condition)
+        return self._condition(condition)["reason"]
+
+    def message(self, condition):
+        return self._condition(condition)["message"]
+
+    def _condition(self, kind):
+        return next(each for each in self.resource["status"]["conditions"] if each["type"] == kind)
 
     @property
     def files(self):

@@ -146,7 +146,7 @@ def summarize(resource: DraftTable, workload: Workload, standings: Sequence[Stan
 
 def restart_command(workload: Workload, found: Sequence[Standing], total: int) -> str:
     target = workload.target
-    if len(found) == total and target.kind in ("Deployment", "StatefulSet"):
+    if len(found) == total and target.kind in ("Deployment", "StatefulSet") and not workload.held:
         return f"kubectl -n {target.namespace} rollout restart {target}"
     return f"kubectl -n {target.namespace} delete pod {found[0].pod.name}" + (" (and so on)" if found[1:] else "")
 
