@@ -10,7 +10,7 @@ from drafttable.errors import InputError
 from drafttable.formats import digest
 from drafttable_operator import naming
 from drafttable_operator.api.spec import DraftTable
-from drafttable_operator.objects import Object, dig, quantity
+from drafttable_operator.objects import Object, condition, dig, quantity, seconds
 
 LWS = "leaderworkerset.sigs.k8s.io"
 DISAGGREGATED = "disaggregatedset.x-k8s.io"
@@ -115,6 +115,8 @@ class Workload:
     """Whether it is short of pods or replacing them, and so may need any free GPU."""
     held: bool = False
     """Whether old pods stay when its template changes, so that `kubectl rollout restart` would not do."""
+    refusal: tuple[float, str] | None = None
+    """Since when the API server refuses its new pods, and why. Only a Deployment tells."""
 
     @classmethod
     def of(cls, resource: DraftTable, obj: Object) -> Workload:
@@ -135,7 +137,10 @@ class Workload:
         counts = ["replicas", "readyReplicas", *([] if held else ["updatedReplicas"])]
         rolling = stale or any(status.get(count, 0) != replicas for count in counts)
         container = find_container(template["spec"], resource.spec.server.container)
-        return cls(target, template, container, group.get("size", 1), replicas, rolling, bool(held))
+        failure, refusal = condition(obj, "ReplicaFailure"), None
+        if (failure.get("status"), failure.get("reason")) == ("True", "FailedCreate"):
+            refusal = seconds(failure.get("lastTransitionTime")), failure.get("message", "")
+        return cls(target, template, container, group.get("size", 1), replicas, rolling, bool(held), refusal)
 
     @property
     def gpus(self) -> int:

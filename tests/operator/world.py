@@ -30,6 +30,7 @@ class World:
         self.webhook_answers = self.has_spare_gpu = True
         self.boot_s, self.evictions, self.jobs_created = 30, 0, 0
         self.errors, self.learned = {}, {}
+        self.refuses_our_pods = None
         self.deployment, self.resource = deployment(), example("optimized-baseline")
         self.resource["metadata"] |= {"uid": "resource", "generation": 0, "creationTimestamp": timestamp(NOW)}
         self.edit(**spec)
@@ -96,7 +97,14 @@ class World:
             pod = pod_object(name) | {"born": self.now}
             pod["metadata"]["creationTimestamp"] = timestamp(self.now)
             injected = self.webhook_answers and self._admission.admit(pod, NAMESPACE, self.now)
+            if injected and self.refuses_our_pods:
+                self.fail_to_create(self.refuses_our_pods)
+                return
             self.replicas[name], self._booted[name] = injected or pod, injected and self.bundle.plugin.boot_id
+
+    def fail_to_create(self, message):
+        failure = {"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate", "message": message}
+        self.deployment["status"].setdefault("conditions", [failure | {"lastTransitionTime": timestamp(self.now)}])
 
     def _deliver_events(self):
         ready = {name: self.now >= pod["born"] + self.boot_s for name, pod in self.replicas.items()}

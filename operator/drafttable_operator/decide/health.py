@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 
 from drafttable.replica import ReplicaReport
+from drafttable_operator import naming
 from drafttable_operator.api.spec import DraftTable
+from drafttable_operator.manifests.parts import Image
+from drafttable_operator.objects import dig, quantity
 from drafttable_operator.pods import Pod
 from drafttable_operator.record import Halt, Record
+from drafttable_operator.workload import Workload
 
 CRASH_LOOP_RESTARTS = 2
 CRASHES_KEPT = 8
+HALTED = "New pods no longer get this configuration. Any change to the spec lifts that"
+QUOTA = re.compile(r"exceeded quota: .*requested: (\S+), used: (\S+), limited: (\S+)")
+POLICY = re.compile("denied|is invalid|per (Container|Pod)")
+"""The words of an admission policy, of validation and of a LimitRange."""
 
 
 def watch_over(
@@ -37,7 +46,7 @@ def watch_over(
         sound = sum(pod.ready and pod.config == config for pod in applied)
         if found := _stuck(record, ours) or _crash_loop(record, injected, reports, sound):
             reason, pod, cause = found
-            message = f"{cause}. New pods no longer get this configuration. Any change to the spec lifts that"
+            message = f"{cause}. {HALTED}"
             halt = Halt(config=config, generation=generation, reason=reason, message=message, pod=pod.name)
             record = record.replace(halt=halt)
 
@@ -50,6 +59,37 @@ def watch_over(
     # A stall makes the canary unready, and it must not hand the role on before it has reported why.
     canary = record.canary if any(pod.name == record.canary for pod in ours) else min(suited, default=None)
     return record.replace(proven=proven, canary=canary if needs_canary and resource.spec.mode == "Adaptive" else None)
+
+
+def heed_refusal(resource: DraftTable, record: Record, workload: Workload, pods: Sequence[Pod], image: Image) -> Record:
+    """Halts a configuration for which pods are refused. No pod shows that: the workload just runs short of them."""
+    if not (record.config and workload.refusal) or record.halt:
+        return record
+    since, why = workload.refusal
+    if quota := QUOTA.search(why):
+        is_ours = _fits_without_sidecar(quota, image)
+    else:
+        names_us = image.name in why or naming.INSTALL_CONTAINER in why
+        is_ours = bool(POLICY.search(why)) and (names_us or all(pod.config != record.config for pod in pods))
+    if not is_ours or since < int(record.injecting_since or 0):
+        return record
+    message = f"the API server refuses new pods of {workload.target}: {why[:600].strip().rstrip('.')}. {HALTED}"
+    generation = resource.metadata.generation
+    return record.replace(
+        halt=Halt(config=record.config, generation=generation, reason="InjectionFailed", message=message)
+    )
+
+
+def _fits_without_sidecar(quota: re.Match[str], image: Image) -> bool:
+    requested, used, limited = (
+        {name: quantity(value) for name, value in re.findall(r"([^,=]+)=([^,]+)", part)} for part in quota.groups()
+    )
+    for name, wanted in requested.items():
+        side = "limits" if name.startswith("limits.") else "requests"
+        ours = quantity(dig(image.resources, side, name.removeprefix(f"{side}.")) or 0)
+        if used.get(name, 0) + wanted - ours > limited.get(name, 0):
+            return False
+    return True
 
 
 def _is_lifted(halt: Halt, generation: int, pods: Sequence[Pod]) -> bool:

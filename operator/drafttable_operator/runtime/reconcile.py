@@ -118,6 +118,7 @@ class Reconciler:
         tuned = this.kept.record.tuned
         test_booted = serving.was_test_booted(bundle, bool(tuned and tuned.workload_id != this.workload.id))
         record = health.watch_over(resource, this.kept.record, config, test_booted, this.pods, this.reports, this.now)
+        record = health.heed_refusal(resource, record, this.workload, this.pods, context.settings.image)
         if bundle and (bundle.profile or bundle.sidecar.adaptation):
             record = record.replace(learning=None if bundle.profile else bundle.plugin.speculative)
         self._kept = this.kept = replace(this.kept, record=record, live=(bundle and bundle.live) or this.kept.live)
