@@ -189,3 +189,13 @@ def test_pods_that_would_be_refused_anyway_halt_nothing(refusal):
     world = tuned()
     world.fail_to_create(refusal)
     assert (world.run(60).reason("Degraded"), world.injected_of(1)) == ("AsExpected", 1)
+
+
+def test_a_former_targets_pods_do_not_get_the_next_targets_drafter():
+    world = tuned()
+    before = world.files
+    world.deployment["metadata"]["name"] = "next"
+    world.edit(targetRef={"name": "next"}, speculative=OTHER_DRAFTER, tuning={"policy": "Never"})
+    assert (world.run(60).reason("Degraded"), world.files) == ("TargetChanged", before)
+    world.replicas.clear()
+    assert world.run(60).bundle.plugin.speculative == OTHER_DRAFTER

@@ -45,6 +45,7 @@ class Reconciler:
         self._kept: Kept | None = None
         self._built: tuple[serving.Source, Bundle, Gain | None] | None = None
         self._merging = Merging(context.settings.merge_seconds)
+        self._only_target: Target | None = None
 
     async def run(self, obj: Object, now: float) -> Status:
         try:
@@ -77,6 +78,7 @@ class Reconciler:
         first = min(rivals, key=lambda metadata: (metadata["creationTimestamp"], metadata["name"]))["name"]
         if first != resource.name:
             raise UnsupportedError("Conflict", f"DraftTable {first} already has {target}. Delete one of the two")
+        self._check_for_former_target(resource, target)
         workload = await self._references.workload(resource)
         if self._kept is None:
             stored = self._store.config_maps.get((resource.namespace, naming.config_map(resource.name)))
@@ -92,6 +94,21 @@ class Reconciler:
             fingerprint=fingerprint(resource, workload),
             inherited=await self._references.inherited(workload.container),
         )
+
+    def _check_for_former_target(self, resource: DraftTable, target: Target) -> None:
+        """Its pods still mount the ConfigMap. They would follow the new target's table, and boot with its drafter."""
+        if self._only_target == target:
+            return
+        self._only_target = None
+        for pod in self._store.pods.values():
+            is_ours = pod.injected_by == resource.name and pod.is_live
+            if is_ours and pod.target and pod.target.namespace == target.namespace and pod.target != target:
+                raise UnsupportedError(
+                    "TargetChanged",
+                    f"pods of {pod.target} still follow this DraftTable. Make another DraftTable for {target}, "
+                    f"or replace them: kubectl -n {target.namespace} delete pod {pod.name} (and so on)",
+                )
+        self._only_target = target
 
     async def _stand_down(self, facts: summary.Facts, why: Finding) -> None:
         """Leave serving as it is, and hold no GPUs."""
