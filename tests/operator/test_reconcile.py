@@ -78,11 +78,12 @@ def test_two_budgets_on_one_pod_are_reported():
     assert (world.run(60).reason("Tuned"), world.reason("Applied")) == ("Tuned", "DisruptionBudget")
 
 
-def test_a_log_that_cannot_be_read_keeps_the_old_table_in_service():
+@pytest.mark.parametrize("code", [500, 0])
+def test_a_log_that_cannot_be_read_keeps_the_old_table_in_service(code):
     world = tuned()
     world.resource["metadata"]["annotations"] = {"drafttable.dev/retune": "again"}
     world.run(60).finish_job(Entry(failure=Failure(reason="NoDrafter", message="none")))
-    world.errors["log"] = ApiError(500, "the node does not answer")
+    world.errors["log"] = ApiError(code, "the node does not answer")
     world.restart_operator()
     assert (world.run(60).reason("Degraded"), world.injected_of(2)) == ("ResultUnreadable", 2)
     world.errors.clear()
@@ -199,3 +200,18 @@ def test_a_former_targets_pods_do_not_get_the_next_targets_drafter():
     assert (world.run(60).reason("Degraded"), world.files) == ("TargetChanged", before)
     world.replicas.clear()
     assert world.run(60).bundle.plugin.speculative == OTHER_DRAFTER
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_a_failure_that_does_not_pass_reaches_the_status(is_new):
+    world = World() if is_new else tuned()
+    table = world.resource.get("status", {}).get("table")
+    world.resource["metadata"]["annotations"] = {"drafttable.dev/retune": "again"}
+    world.errors["POST jobs"] = ApiError(500, 'failed calling webhook "mjob.kb.io"')
+    for _ in range(2):
+        with pytest.raises(ApiError):
+            world.run(30)
+    assert (world.run(30).reason("Degraded"), world.resource["status"].get("table")) == ("OperatorError", table)
+    assert "mjob.kb.io" in world.message("Ready")
+    world.errors.clear()
+    assert (world.run(30).reason("Degraded"), world.reason("Tuned")) == ("AsExpected", "Tuning")

@@ -148,8 +148,8 @@ class World:
 
     async def send(self, method, path, body=None, *_):
         kind, *rest = path.split(f"{NAMESPACE}/")[1].split("/")
-        if rest and rest[-1] in self.errors:
-            raise self.errors[rest[-1]]
+        if error := self.errors.get(f"{method} {kind}") or (rest and self.errors.get(rest[-1])):
+            raise error
         match method, kind, rest:
             case "PATCH", "drafttables", _:
                 self.resource["status"] = body[1]["value"]

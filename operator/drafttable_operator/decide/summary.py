@@ -88,6 +88,18 @@ def invalid(obj: Object, why: Finding, previous: api.Status | None, now: float) 
     )
 
 
+def failing(resource: DraftTable, why: Finding, previous: api.Status | None, now: float) -> api.Status:
+    """For passes that keep failing. What was known before stays."""
+    generation = resource.metadata.generation
+    findings = {kind: (kind == "Degraded", why) for kind in ("Ready", "Tuned", "Applied", "Degraded")}
+    known = {each.type: each for each in previous.conditions if each.type in HOLDS} if previous else {}
+    merged = [known.get(each.type, each) for each in conditions(generation, findings, previous, now)]
+    new = {"observed_generation": generation, "conditions": merged}
+    if previous:
+        return previous.replace(**new)
+    return api.Status.model_validate(new | {"columns": api.Columns(target=str(Target.of(resource)))})
+
+
 def origin(resource: DraftTable, workload: Workload, bundle: Bundle | None, stale: bool) -> Finding:
     """The Tuned condition while no Job is due."""
     if bundle and bundle.profile:

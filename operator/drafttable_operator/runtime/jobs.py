@@ -56,9 +56,7 @@ class Jobs:
         slow = not (started or job.ended_at) and now > job.created_at + SLOW_START_S
         try:
             log = await self._log(pod, job) if pod and started else ""
-        except ApiError as error:
-            if not error.status:
-                raise
+        except ApiError as error:  # A node that is gone gives no answer at all.
             return Run(job, pod, event=str(error))
         run = Run.of(job, pod, log, await self._warning(pod.uid if pod else job.uid) if slow else None)
         if job.ended_at:

@@ -30,6 +30,9 @@ from drafttable_operator.runtime.store import Key
 from drafttable_operator.runtime.writes import Writes, status_of
 from drafttable_operator.workload import Target, UnsupportedError
 
+PATIENCE_S = 60
+"""How long passes may fail before the status says so."""
+
 
 class Reconciler:
     """It keeps caches, and a copy of the ConfigMap in case that is lost. A new one would reach the same state."""
@@ -46,6 +49,7 @@ class Reconciler:
         self._built: tuple[serving.Source, Bundle, Gain | None] | None = None
         self._merging = Merging(context.settings.merge_seconds)
         self._only_target: Target | None = None
+        self._failing_since: float | None = None
 
     async def run(self, obj: Object, now: float) -> Status:
         try:
@@ -53,18 +57,30 @@ class Reconciler:
         except InputError as error:
             status = summary.invalid(obj, Finding("InvalidSpec", str(error), True), status_of(obj), now)
         else:
-            facts = summary.Facts(tuned=Finding("NotTuned", "there is no profile yet"))
             try:
-                await self._steps(await self._observe(obj, resource, facts, now))
-            except UnsupportedError as error:
-                await self._stand_down(facts, Finding(error.reason, str(error), True))
-            except ApiError as error:
-                if error.will_pass:
+                status = await self._pass(obj, resource, now)
+                self._failing_since = None
+            except Exception as error:
+                self._failing_since = self._failing_since or now
+                if now < self._failing_since + PATIENCE_S:
                     raise
-                facts.faults.append(Finding("ApiRefused", f"the API server refused the operator: {error}", True))
-            status = summary.summarize(resource, facts, status_of(obj), now)
+                cause = f"{type(error).__name__}: {error}"[:1000]
+                why = Finding("OperatorError", f"the operator keeps failing, and keeps trying: {cause}", True)
+                status = summary.failing(resource, why, status_of(obj), now)
         await self._writes.status(obj, status)
         return status
+
+    async def _pass(self, obj: Object, resource: DraftTable, now: float) -> Status:
+        facts = summary.Facts(tuned=Finding("NotTuned", "there is no profile yet"))
+        try:
+            await self._steps(await self._observe(obj, resource, facts, now))
+        except UnsupportedError as error:
+            await self._stand_down(facts, Finding(error.reason, str(error), True))
+        except ApiError as error:
+            if error.will_pass:
+                raise
+            facts.faults.append(Finding("ApiRefused", f"the API server refused the operator: {error}", True))
+        return summary.summarize(resource, facts, status_of(obj), now)
 
     async def _steps(self, this: Pass) -> None:
         await collect_profile(this, self._jobs, self._references)
