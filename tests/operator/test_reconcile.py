@@ -215,3 +215,12 @@ def test_a_failure_that_does_not_pass_reaches_the_status(is_new):
     assert "mjob.kb.io" in world.message("Ready")
     world.errors.clear()
     assert (world.run(30).reason("Degraded"), world.reason("Tuned")) == ("AsExpected", "Tuning")
+
+
+def test_a_policy_against_annotating_pods_only_makes_tables_slower():
+    world = World(rollout="Automatic", tuning={"policy": "Never"})
+    world.errors["PATCH pods"] = ApiError(400, "denied by policy")
+    assert world.run(900).reason("Ready") == "Ready"
+    assert "denied by policy" in world.resource["status"]["warnings"][0]
+    world.errors.clear()
+    assert "warnings" not in world.run(900).resource["status"]

@@ -35,6 +35,7 @@ class Facts:
     tuned: Finding
     applied: Finding = field(default=Finding("NoTable", "there is no table to apply yet"))
     faults: list[Finding] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     bundle: Bundle | None = None
     gain: Gain | None = None
     verdict: Verdict | None = None
@@ -51,6 +52,7 @@ def summarize(resource: DraftTable, facts: Facts, previous: api.Status | None, n
     live = bundle.live.table if bundle and bundle.live and bundle.sidecar.adaptation else None
     counts = count(standings) if standings is not None else None
     verdict = facts.verdict or (profile and profile.verdict)
+    warnings = dict.fromkeys([*facts.warnings, *_warnings(profile, standings or [])])
     return api.Status(
         observed_generation=resource.metadata.generation,
         conditions=conditions(resource.metadata.generation, _findings(resource, facts), previous, now),
@@ -72,7 +74,7 @@ def summarize(resource: DraftTable, facts: Facts, previous: api.Status | None, n
         corrections=_corrections(standings or [], previous) or None,
         canary=bundle.sidecar.canary if bundle else None,
         unsafe_transitions=_unsafe_transitions(bundle) if bundle else None,
-        warnings=[text[:500] for text in dict.fromkeys(_warnings(profile, standings or []))][:16] or None,
+        warnings=[text[:500] for text in warnings][:16] or None,
         upgrade=_upgrade(bundle, standings or []),
     )
 

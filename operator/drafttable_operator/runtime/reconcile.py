@@ -187,8 +187,8 @@ class Reconciler:
     async def _follow_replicas(self, this: Pass) -> None:
         resource, facts, record, bundle = this.resource, this.facts, this.kept.record, this.facts.bundle
         standings = replicas.classify(resource, bundle, record, this.pods, this.reports, this.now)
-        if bundle:
-            await self._writes.refresh(*replicas.behind(bundle, standings), this.now)
+        if bundle and (warning := await self._writes.refresh(*replicas.behind(bundle, standings), this.now)):
+            facts.warnings.append(warning)
         if record.config is None:
             facts.applied = replicas.idle(resource, this.workload, standings)
             return

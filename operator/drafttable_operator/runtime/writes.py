@@ -21,6 +21,7 @@ from drafttable_operator.workload import UnsupportedError
 
 REFRESH_TRIES = 3
 REFRESH_PAUSE_S = 3
+REFUSED_PAUSE_S = 600
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class Writes:
         self._store = context.store
         self._namespace, self._name = key
         self._refreshed_at = 0.0
+        self._refused: tuple[float, str] | None = None
 
     async def config_map(self, wanted: Object) -> None:
         name = wanted["metadata"]["name"]
@@ -61,8 +63,22 @@ class Writes:
             }
             self._store.config_maps.put(await self._kube.send("PATCH", path, patch, MERGE))
 
-    async def refresh(self, pods: Sequence[Pod], revision: str, now: float) -> None:
-        """Hurry the ConfigMap to the pods that lack it. Left alone, the kubelet takes over a minute."""
+    async def refresh(self, pods: Sequence[Pod], revision: str, now: float) -> str | None:
+        """Hurry the ConfigMap to the pods that lack it. Returns a warning if a policy forbids that."""
+        if not self._refused or now > self._refused[0] + REFUSED_PAUSE_S:
+            try:
+                await self._annotate(pods, revision, now)
+                self._refused = None
+            except ApiError as error:
+                if error.will_pass:
+                    raise
+                self._refused = (
+                    now,
+                    f"a new table takes a minute or two to reach pods that cannot be annotated: {error}",
+                )
+        return self._refused[1] if self._refused else None
+
+    async def _annotate(self, pods: Sequence[Pod], revision: str, now: float) -> None:
         for pod in pods:
             mark, _, tries = (pod.refresh or "").partition(".")
             done = int(tries) if mark == revision and tries.isdecimal() else 0
