@@ -224,3 +224,13 @@ def test_a_policy_against_annotating_pods_only_makes_tables_slower():
     assert "denied by policy" in world.resource["status"]["warnings"][0]
     world.errors.clear()
     assert "warnings" not in world.run(900).resource["status"]
+
+
+@pytest.mark.parametrize("has_spare_gpu", [True, False])
+def test_a_budget_that_forbids_evictions_does_not_hold_up_tuning(has_spare_gpu):
+    world = World(rollout="Automatic").run(60).finish_job()
+    world.errors["eviction"], world.has_spare_gpu = ApiError(429, "the budget forbids it"), has_spare_gpu
+    world.run(60).resource["metadata"]["annotations"] = {"drafttable.dev/retune": "again"}
+    assert (world.run(600).jobs_created, world.reason("Applied")) == (2, "DisruptionBudget")
+    world.errors.clear()
+    assert (world.run(600).evictions, world.reason("Applied")) == (2, "Applied")

@@ -162,7 +162,7 @@ class World:
                 return self._create_job(body)
             case "DELETE", "jobs", [name]:
                 del self.jobs[name], self.job_pods[name]
-            case "POST", "pods", [name, "eviction"]:
+            case "POST", "pods", [name, "eviction"] if "dryRun" not in body["deleteOptions"]:
                 self.evictions += 1
                 del self.replicas[name]
             case "PATCH", "pods", [name]:

@@ -17,6 +17,7 @@ from drafttable_operator.manifests.configmap import Kept, build_config_map, read
 from drafttable_operator.manifests.job import fingerprint
 from drafttable_operator.manifests.pod import Injection
 from drafttable_operator.objects import Object, dig
+from drafttable_operator.pods import Pod
 from drafttable_operator.record import Evictions
 from drafttable_operator.runtime.context import Context
 from drafttable_operator.runtime.jobs import Jobs
@@ -206,17 +207,24 @@ class Reconciler:
         if all(each.state == "Applied" for each in standings) and rollout.is_whole(this.workload, this.pods):
             self._note(this, None)
         if pod:
-            # A Job that waits for GPUs would take the ones that this frees.
-            if this.run and this.run.waits_for_gpus:
-                await self._jobs.remove([this.run.job])
-                this.run = None
-            others = [] if record.halt else [each for each in this.pods if each.is_live]
-            if refusal := await self._writes.evict(this.obj, pod, others):
+            if refusal := await self._evict(this, pod):
                 finding = refusal
+                # A budget may forbid it for ever, and tuning must not wait for that.
+                this.restarting = this.restarting and refusal.reason != "DisruptionBudget"
             elif not record.halt:
                 self._note(this, rollout.after_eviction(record, standings))
         if finding and not this.facts.applied.is_fault:
             this.facts.applied = finding
+
+    async def _evict(self, this: Pass, pod: Pod) -> Finding | None:
+        others = [] if this.kept.record.halt else [each for each in this.pods if each.is_live]
+        # A Job that waits for GPUs would take the ones that this frees.
+        if this.run and this.run.waits_for_gpus:
+            if refusal := await self._writes.evict(this.obj, pod, others, dry_run=True):
+                return refusal
+            await self._jobs.remove([this.run.job])
+            this.run = None
+        return await self._writes.evict(this.obj, pod, others)
 
     def _note(self, this: Pass, evictions: Evictions | None) -> None:
         """The next pass writes it."""

@@ -90,7 +90,7 @@ class Writes:
         if pods and now > self._refreshed_at + REFRESH_PAUSE_S:
             self._refreshed_at = now
 
-    async def evict(self, resource: Object, pod: Pod, others: Sequence[Pod]) -> Finding | None:
+    async def evict(self, resource: Object, pod: Pod, others: Sequence[Pod], dry_run: bool = False) -> Finding | None:
         """Returns why it did not. `others` must be as ready as the store believes, by the API server's word."""
         for other in others:
             found = await self._kube.get(PODS.path(self._namespace, other.name))
@@ -100,7 +100,7 @@ class Writes:
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": pod.name},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}, **({"dryRun": ["All"]} if dry_run else {})},
         }
         try:
             await self._kube.send("POST", PODS.path(self._namespace, pod.name, "eviction"), eviction)
@@ -108,7 +108,8 @@ class Writes:
             if error.status != 429 and "PodDisruptionBudget" not in str(error):  # Two budgets on a pod give a 500.
                 raise
             return Finding("DisruptionBudget", f"pod {pod.name} needs a restart, but: {error}")
-        await self.event(resource, Finding("Evicted", f"evicted pod {pod.name}, so that it restarts"))
+        if not dry_run:
+            await self.event(resource, Finding("Evicted", f"evicted pod {pod.name}, so that it restarts"))
         return None
 
     async def status(self, resource: Object, status: Status) -> None:
