@@ -34,24 +34,24 @@ async def run(settings: Settings, folder: Path) -> None:
         workers: Workers = Workers(context)
         audit = Audit(context.kube, store, context.namespaces)
         certificate = Certificate(context.kube, settings, folder)
-        watching = threading.Event()
+        listening = threading.Event()
         chores = [asyncio.create_task(audit.run(settings.audit_seconds)), asyncio.create_task(certificate.run())]
 
         def live() -> str | None:
             return next((f"a task ended: {each!r}" for each in chores if each.done()), audit.fault)
 
         def ready() -> str | None:
-            return None if watching.is_set() and workers.caught_up else "starting"
+            return None if listening.is_set() and workers.caught_up else "starting"
 
         runner = await web.serve(settings.http_port, workers.statuses, live, ready)
         await audit.synced.wait()
         await certificate.ready.wait()
         workers.start()
-        await _run_kopf(context, certificate.path, watching)
+        await _run_kopf(context, certificate.path, listening)
         await runner.cleanup()
 
 
-async def _run_kopf(context: Context, certificate: Path, watching: threading.Event) -> None:
+async def _run_kopf(context: Context, certificate: Path, listening: threading.Event) -> None:
     """Until it fails or a signal comes. It has a thread of its own, so the webhook does not queue behind passes."""
     loop, ended, settings = asyncio.get_running_loop(), asyncio.Event(), context.settings
     for each in (signal.SIGINT, signal.SIGTERM):
@@ -62,12 +62,11 @@ async def _run_kopf(context: Context, certificate: Path, watching: threading.Eve
         try:
             kopf.run(
                 registry=handlers.registry(context, loop),
-                settings=handlers.settings(context, certificate),
+                settings=handlers.settings(context, certificate, listening),
                 standalone=True,
                 identity=settings.name,  # type: ignore[arg-type]  # kopf's own needs a passwd entry.
                 clusterwide=not settings.watch_namespaces,
                 namespaces=settings.watch_namespaces,
-                ready_flag=watching,
             )
         except Exception:
             logging.getLogger(__name__).exception("the watches or the webhook failed")

@@ -1,11 +1,12 @@
 import asyncio
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from aiohttp import web
 
 from drafttable.replica import ReplicaReport
-from drafttable_operator.runtime import certificate, sidecars
+from drafttable_operator.runtime import certificate, handlers, sidecars
 from drafttable_operator.runtime.admission import Admission
 from drafttable_operator.runtime.audit import Audit
 from drafttable_operator.runtime.store import Store
@@ -83,6 +84,22 @@ def test_a_certificate_is_renewed_early_and_when_it_is_not_ours():
     assert not certificate.is_sound(*pair, "b.svc", now)
     assert not certificate.is_sound(pair[0], other[1], "a.svc", now)
     assert not certificate.is_sound(b"", b"", "a.svc", now)
+
+
+def test_the_operator_is_ready_only_once_its_webhook_listens(tmp_path):
+    pem, listening = tmp_path / "webhook.pem", threading.Event()
+    pem.write_bytes(b"".join(certificate.issue("a.svc", datetime.now(UTC))))
+
+    async def run():
+        async with handlers.WebhookServer(listening, addr="127.0.0.1", certfile=pem, pkeyfile=pem) as server:
+            configs = server(None)
+            assert not listening.is_set()
+            port = int((await anext(configs))["url"].rpartition(":")[2])
+            assert listening.is_set()
+            _, writer = await asyncio.open_connection("127.0.0.1", port)
+            writer.close()
+
+    asyncio.run(run())
 
 
 def polled(monkeypatch, *bodies):

@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import copy
 import logging
+import threading
 import time
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +55,20 @@ def _watch(handlers: kopf.OperatorRegistry, shelf: Shelf[Any], loop: asyncio.Abs
             loop.call_soon_threadsafe(shelf.put, copy.copy(obj))
 
 
-def settings(context: Context, certificate: Path) -> kopf.OperatorSettings:
+class WebhookServer(kopf.WebhookServer):
+    """kopf's own ready flag goes up before it has so much as logged in, and a pod created then would be missed."""
+
+    def __init__(self, listening: threading.Event, **options: Any) -> None:
+        super().__init__(**options)
+        self._listening = listening
+
+    async def __call__(self, fn: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
+        async for config in super().__call__(fn):
+            self._listening.set()
+            yield config
+
+
+def settings(context: Context, certificate: Path, listening: threading.Event) -> kopf.OperatorSettings:
     chosen = kopf.OperatorSettings()
     chosen.posting.enabled = False
     chosen.scanning.disabled = True  # It would need the right to watch every namespace and CRD.
@@ -65,7 +80,7 @@ def settings(context: Context, certificate: Path) -> kopf.OperatorSettings:
         if shelf.selector:
             chosen.watching.label_selectors[shelf.kind.api_version, shelf.kind.plural] = shelf.selector
     # The chart owns the webhook configuration: kopf empties one that it manages when it stops.
-    chosen.admission.server = kopf.WebhookServer(
-        port=context.settings.webhook_port, certfile=certificate, pkeyfile=certificate, file_check_interval=1
+    chosen.admission.server = WebhookServer(
+        listening, port=context.settings.webhook_port, certfile=certificate, pkeyfile=certificate, file_check_interval=1
     )
     return chosen
