@@ -20,18 +20,18 @@ import numpy as np
 from drafttable.costs import Costs
 from drafttable.planner import TOLERANCE, losses, plan
 from drafttable.profile import Profile
-from tests.tuner.simulated import survey, true_loss, truths
+from tests.tuner.simulated import JITTER, survey, true_loss, truths
 
 TARGET_S = 60
 FIRST_SEED = 1000
 """The survey's constants were chosen on lower ones."""
 
 
-def simulated(runs: int) -> None:
+def simulated(runs: int, jitter: float) -> None:
     print(f"Simulated, {runs} runs each. A difference or a loss is the worst over all batch sizes.")
     print("engine                      lengths  top  most s  pairs within 1%  difference: median  90%  worst loss")
     for name, truth in truths().items():
-        surveys = [survey(truth, FIRST_SEED + seed) for seed in range(runs)]
+        surveys = [survey(truth, FIRST_SEED + seed, jitter) for seed in range(runs)]
         lost = [true_loss(truth, each.profile()) for each in surveys]
         gaps = np.array([np.abs(one - other).max() for one, other in combinations(lost, 2)])
         print(
@@ -75,13 +75,14 @@ def real(runs: int, command: list[str]) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, help="default: 40 simulated, or 2 real")
+    parser.add_argument("--jitter", type=float, default=JITTER, help="simulated noise in each cell, besides outliers")
     parser.add_argument("command", nargs="*")
     args = parser.parse_args()
     if args.runs is not None and args.runs < 2:
         parser.error("--runs: it takes two to compare")
     if args.command:
         return not real(args.runs or 2, args.command)
-    simulated(args.runs or 40)
+    simulated(args.runs or 40, args.jitter)
     return 0
 
 

@@ -1,0 +1,59 @@
+"""How long a new table takes from `kubectl patch` to every running replica's engine.
+
+Run it under hack/cluster/x. The pods, the kubelet, the plugin and the sidecar are real, and the chart's timings are
+its defaults. The engines are the tests' simulated servers. Exits 1 if a change takes over 10 s.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import random
+import statistics
+import sys
+import time
+import uuid
+
+from hack.demo.kubectl import until
+from tests.e2e.site import Site, draft_table, pod_template, sidecar
+
+MOST_S = 10
+
+
+def seconds_to_apply(site: Site, pods: list[dict], table: list[list[int]]) -> float:
+    """A sidecar reports the table that the plugin says it is using."""
+    started = time.monotonic()
+    site.patch("drafttable", "edit", {"spec": {"table": table}})
+    until(lambda: all(sidecar(pod).get("table") == table for pod in pods), "the new table")
+    return time.monotonic() - started
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replicas", type=int, default=5)
+    parser.add_argument("--changes", type=int, default=20)
+    args = parser.parse_args()
+    if not os.environ.get("DRAFTTABLE_IN_CLUSTER"):
+        parser.error("run this under hack/cluster/x")
+
+    site, pause, seconds = Site(f"propagation-{uuid.uuid4().hex[:6]}").create(), random.Random(0), []
+    try:
+        site.install("--take-ownership", "--force-conflicts", "--set=sidecar.resources.requests.cpu=10m")
+        resource = draft_table("edit", mode="Static", tuning={"policy": "Never"}, table=[[1, 1, 2], [2, 8, 1]])
+        pods = site.serve_with(resource, pod_template("edit"), args.replicas)
+        site.reason("edit", "Ready", "Ready")
+        for change in range(args.changes):
+            time.sleep(pause.uniform(0, 5))  # So that changes fall at every point of the polling periods.
+            edge = 2 + change % 5
+            seconds.append(seconds_to_apply(site, pods, [[1, edge, 2], [edge + 1, 8, 1]]))
+    finally:
+        site.remove()
+    print(
+        f"{args.changes} changes on {args.replicas} replicas: median {statistics.median(seconds):.1f} s, "
+        f"slowest {max(seconds):.1f} s (target {MOST_S} s)"
+    )
+    return max(seconds) > MOST_S
+
+
+if __name__ == "__main__":
+    sys.exit(main())
