@@ -21,6 +21,31 @@ Length = Annotated[int, Field(ge=0, le=MAX_LENGTH)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 
 
+def _plausible_ms(step_ms: float) -> float:
+    if not 1e-6 <= step_ms <= 1e9:
+        raise ValueError(f"{step_ms:g} cannot be the time of a step in milliseconds")
+    return step_ms
+
+
+def _keyed_by_length(cells: object) -> object:
+    seen: set[int] = set()
+    for key in cells if isinstance(cells, dict) else ():
+        try:
+            length = int(key)
+        except (TypeError, ValueError):
+            raise ValueError(f'its keys must be draft lengths, such as "3", not {str(key)[:40]!r}') from None
+        if length in seen:
+            raise ValueError(f"has length {length} twice")
+        seen.add(length)
+    return cells
+
+
+def _not_percent(rates: object) -> object:
+    if isinstance(rates, list) and rates and isinstance(rates[0], int | float) and 1 < rates[0] <= 100:
+        raise ValueError(f"takes shares from 0 to 1, not {rates[0]:g}; for a percentage, write {rates[0] / 100:g}")
+    return rates
+
+
 def _whole(number: object) -> object:
     """Tools that hold every number as a float write 1 as 1.0."""
     return int(number) if isinstance(number, float) and number.is_integer() else number
@@ -36,7 +61,12 @@ def _never_rising(rates: list[float]) -> list[float]:
     return rates
 
 
-Acceptance = Annotated[list[Rate], Field(max_length=MAX_LENGTH), AfterValidator(_never_rising)]
+Acceptance = Annotated[
+    list[Rate], Field(max_length=MAX_LENGTH), BeforeValidator(_not_percent), AfterValidator(_never_rising)
+]
+StepMs = Annotated[
+    dict[Length, list[Annotated[Positive, AfterValidator(_plausible_ms)]]], BeforeValidator(_keyed_by_length)
+]
 
 
 class PromptSummary(Model):
@@ -85,7 +115,7 @@ class Profile(Stored):
     """Only `batchSizes`, `stepMs` and `acceptance` are required, so others' measurements open too."""
 
     batch_sizes: list[Annotated[BatchSize, BeforeValidator(_whole)]] = Field(min_length=1)
-    step_ms: dict[Length, list[Positive]] = Field(min_length=1)
+    step_ms: StepMs = Field(min_length=1)
     """By length: the time of a decode-only step at each of `batch_sizes`."""
     acceptance: Acceptance
     spread: dict[Length, list[Rate]] | None = None

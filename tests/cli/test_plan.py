@@ -38,6 +38,10 @@ def test_the_three_keys_are_enough_however_they_were_saved(tmp_path, encoding):
         ('{\n"batchSizes": [1,]}', "line 2"),
         ('{"batchSizes": [1], "acceptance": [0.5]}', "stepMs: is missing"),
         ('{"batchSizes": [1], "stepMs": {"0": [1], "1": [-1]}, "acceptance": [0.5]}', "stepMs"),
+        ('{"batchSizes": [1], "stepMs": {"1": [1e-320]}, "acceptance": [0.5]}', "stepMs.1[0]: "),
+        ('{"batchSizes": [1], "stepMs": {"1": [1], "01": [2]}, "acceptance": [0.5]}', "length 1 twice"),
+        ('{"batchSizes": [1], "stepMs": {"k1": [1]}, "acceptance": [0.5]}', "must be draft lengths"),
+        ('{"batchSizes": [1], "stepMs": {"1": [1]}, "acceptance": [66]}', "write 0.66"),
         ('{"version": 99}', "upgrade DraftTable"),
     ],
 )

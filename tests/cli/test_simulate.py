@@ -103,7 +103,7 @@ def test_the_text_says_that_its_figures_are_simulated(truth):
         ({"stepMs": {"0": [1, 2]}}, "", "truth.json: stepMs.0: has 2 values for 3 batch sizes"),
         ({"stepMs": {"0": [1, 2, 3]}}, "", "truth.json: stepMs: has only length 0"),
         ({"stepMs": {"1": [1, 2, 0.001]}}, "", "truth.json: stepMs.1: 0.001 is too short"),
-        ({"stepMs": {"1": [1, 2, 1e300]}}, "", "truth.json: stepMs.1: 1e+300 is too long"),
+        ({"stepMs": {"1": [1, 2, 1e8]}}, "", "truth.json: stepMs.1: 1e+08 is too long"),
         ({"acceptance": [0.2, 0.4, 0.1]}, "", "truth.json: acceptance: rises"),
         ({}, "--profile=missing.json", "missing.json: No such file"),
         ({}, "--table=[[1,8,1],[4,9,0]]", "--table: ranges [1, 8, 1] and [4, 9, 0] overlap"),

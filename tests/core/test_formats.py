@@ -80,7 +80,7 @@ def test_versions_compare_by_number():
         ({"stepMs": {"0": [1, float("nan")]}}, r"stepMs.0\[1\]"),
         ({"acceptance": []}, "acceptance: has 0 values, but length 1 needs"),
         ({"acceptance": [0.3, 0.6]}, "acceptance: rises from 0.3 to 0.6 at position 2"),
-        ({"acceptance": [66]}, r"acceptance\[0\]: Input should be less than or equal to 1"),
+        ({"acceptance": [66]}, "acceptance: takes shares from 0 to 1"),
     ],
 )
 def test_a_bad_profile_names_the_file_the_place_and_the_cause(change, cause):
