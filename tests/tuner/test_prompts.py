@@ -337,6 +337,7 @@ def test_the_built_in_prompts_are_distinct_and_come_with_a_warning():
     ("content", "sent", "note"),
     [
         ("prompt,\nPlan a day, on foot\nHi,\n", ["Plan a day", "Hi"], "line 2: text in a column with no name"),
+        ("role,text\nuser,Hi\nassistant,Hello\n", ["Hi"], "line 3: skipped, as its role"),
         ('{"question": "Who?", "context": "A passage."}', ["Who?"], "line 1: `context` is not sent"),
         ("id,prompt\n1,[{'role': 'user'}]\n", ["[{'role': 'user'}]"], "line 2: `prompt` is sent as text"),
     ],
@@ -345,3 +346,11 @@ def test_what_may_not_be_the_whole_prompt_gets_a_note(read, content, sent, note)
     sample = read(content)
     assert texts(sample) == sent
     assert [each[: len(note)] for each in sample.notes] == [note]
+
+
+def test_a_system_prompt_beside_a_list_of_prompts_goes_with_each(read):
+    sample = read('{"system": "Be brief.", "prompts": ["Why?", "How?"]}')
+    assert [[message.content for message in each.messages] for each in sample.prompts] == [
+        ["Be brief.", "Why?"],
+        ["Be brief.", "How?"],
+    ]

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from drafttable_tuner.prompts.model import MAX_RECORD_CHARS, FileError, Place, RecordTooLongError
-from drafttable_tuner.prompts.records import NO_NAMES, is_message, is_record, plain_key
+from drafttable_tuner.prompts.records import NO_NAMES, has_system_prompt, is_message, is_record, plain_key
 
 _LIST_KEYS = frozenset(
     {"prompts", "data", "rows", "items", "records", "examples", "samples", "questions", "requests", "results"}
@@ -76,9 +76,15 @@ def _value_records(window: "_Window") -> Iterator[tuple[Place, object]]:
 def _is_wrapper(value: object) -> bool:
     if not isinstance(value, dict):
         return False
+    if has_system_prompt(value) and is_record(value) and all(map(_is_flat, value.values())):
+        return False  # It belongs to each of the prompts beside it.
     lists = [key for key, item in value.items() if isinstance(item, list) and item and _holds(key, item[0])]
     # A record may carry a list of its own, such as retrieved passages.
     return bool(lists) and (not is_record(value) or any(_names_prompts(key) for key in lists))
+
+
+def _is_flat(value: object) -> bool:
+    return not isinstance(value, list) or all(isinstance(item, str) for item in value)
 
 
 def _names_prompts(key: str) -> bool:

@@ -39,6 +39,10 @@ def is_record(value: object) -> bool:
     return isinstance(value, dict) and _prompt_key(_unwrap(value)) is not None
 
 
+def has_system_prompt(value: dict[str, object]) -> bool:
+    return any(_fields(value).get(key) for key in _SYSTEM_KEYS)
+
+
 def is_message(value: object) -> bool:
     if not isinstance(value, dict):
         return False
@@ -56,6 +60,8 @@ def to_prompts(record: object, place: Place, notes: Notes) -> Iterator[Prompt]:
     reader = _Reader(place, notes)
     for fields, key, value in reader.entries(record):
         try:
+            if key == "text" and _ROLES.get(str(fields.get("role")).strip().lower(), "user") != "user":
+                raise _UnusableError("its role is not the user's")
             yield reader.prompt(fields, key, value)
         except _UnusableError as reason:
             notes.add(f"skipped, as {reason}", place)
