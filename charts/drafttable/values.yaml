@@ -65,6 +65,8 @@ networkPolicy:
   enabled: false
   # Further peers that may reach the sidecars' and the operator's metrics, such as Prometheus.
   metricsFrom: []
+  # Where the API server listens: see `kubectl get endpoints kubernetes`.
+  apiServerPorts: [443, 6443, 8443]
 
 monitoring:
   # For the PodMonitors and the PrometheusRule: the labels that your Prometheus selects them by.

@@ -38,6 +38,7 @@ OTHER = {
     "webhook.timeoutSeconds": 10,
     "networkPolicy.enabled": False,
     "networkPolicy.metricsFrom": [PROMETHEUS],
+    "networkPolicy.apiServerPorts": [16443],
     "monitoring.labels": {"release": "prometheus"},
     "monitoring.podMonitors.enabled": False,
     "monitoring.podMonitors.interval": "1m",

@@ -14,7 +14,7 @@ spec:
       from: {{ toJson . }}
     {{- end }}
   egress:
-    - ports: [{port: 443}, {port: 6443}, {port: 9488}]
+    - ports: [{{ range .Values.networkPolicy.apiServerPorts }}{port: {{ int . }}}, {{ end }}{port: 9488}]
 {{- range .Values.watchNamespaces | default (list .Release.Namespace) }}
 ---
 apiVersion: networking.k8s.io/v1
