@@ -139,6 +139,13 @@ class Bundle:
         sidecar = self.sidecar.replace(canary=None)
         return digest([encode(self.plugin), sidecar.to_data(), self.profile and self.profile.id])
 
+    @cached_property
+    def serves_planned_table(self) -> bool:
+        """Whether the table is the profile's, and not one that a user gave."""
+        if not self.profile or self.plugin.form != "table":
+            return False
+        return self.plugin.table == plan(Costs.of(self.profile), self.profile.acceptance)
+
     def speculative_config(self) -> dict[str, Any] | None:
         """The value for vLLM's --speculative-config that serves the same with no plugin."""
         if self.plugin.form == "off" or not self.table:

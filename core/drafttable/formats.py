@@ -131,6 +131,8 @@ class Boot:
     warnings: list[str] = field(default_factory=list)
     own_graph_sizes: bool = False
     """The server sets the graph sizes of steps that prefill itself, so they cannot be raised."""
+    own_length: int | None = None
+    """The length that the server's own command line asked for: 0 with no drafter, None if it is the drafter's."""
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ class ReplicaReport(Stored, Learned):
 
     state: ReplicaState
     message: Message = ""
+    pod: Annotated[str, Field(max_length=253)] | None = None
+    """Whose report this is. Pods on one host's network share an address."""
     reason: Name | None = None
     """Why it is inactive, or has no engine."""
     boot_id: Name | None = None

@@ -56,7 +56,7 @@ class Controller:
         self._adapting_to: tuple[str, Engine] | None = None
         self._control_ids: deque[str] = deque(maxlen=3)
         self._confirmed_at = float("-inf")
-        self.report = ReplicaReport(state="Starting", message="the sidecar has just started")
+        self.report = ReplicaReport(state="Starting", message="the sidecar has just started", pod=pod_name)
 
     def tick(self, now: float) -> None:
         bundle, boot, written = self._config.current(), self._run_dir.read_boot(), self._run_dir.read_reports()
@@ -79,7 +79,10 @@ class Controller:
         adapting = self._adapt(bundle, boot, engine, reports, now) if same_boot else None
         wanted = bundle.plugin.table or Table.constant(engine.max_length, 1)
         start, has_graphs = _sized(wanted, engine.max_batch_size, tuple(engine.reach.items()))
+        mismatch = mismatch_of(bundle.profile, engine)
         control = adapting.state.control if adapting else Control(bundle.plugin.table or start)
+        if mismatch and not adapting and bundle.serves_planned_table:
+            control = Control(_as_configured(boot, engine))
         # A table for another drafter would be a guess, so such an engine keeps the one it has.
         if same_boot and self._run_dir.read_control() != control:
             self._run_dir.write_control(control)
@@ -107,7 +110,7 @@ class Controller:
             "profile_id": bundle.profile and bundle.profile.id,
             "vllm_version": engine.vllm_version[:64],
             "reason": None if reports else "EngineGone",
-            "mismatch": mismatch_of(bundle.profile, engine),
+            "mismatch": mismatch,
             "upgrade": upgrade_advice(engine, start),
             "table": table if table and is_bounded(table) else None,
             "batch_size": min(max([0, *(report.batch_size for report in reports)]), engine.max_batch_size),
@@ -158,7 +161,15 @@ class Controller:
     def _say(self, state: ReplicaState, message: str, **fields: Any) -> None:
         if (state, message) != (self.report.state, self.report.message):
             logger.info("%s%s", state, f": {message}" if message else "")
-        self.report = ReplicaReport(state=state, message=message, **fields)
+        self.report = ReplicaReport(state=state, message=message, pod=self._pod_name, **fields)
+
+
+def _as_configured(boot: Boot, engine: Engine) -> Table:
+    """The nearest that this engine can come to how the server would run without us."""
+    if boot.own_table:
+        return boot.own_table
+    length = engine.max_length if boot.own_length is None else min(boot.own_length, engine.max_length)
+    return Table.constant(max(length, int(engine.has_mamba_layers)), engine.max_batch_size)
 
 
 def _log(before: State, after: State) -> None:

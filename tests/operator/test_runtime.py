@@ -136,5 +136,10 @@ def test_a_bad_report_counts_as_none(monkeypatch, body):
     assert polled(monkeypatch, body, GOOD) == [False, True]
 
 
+def test_the_report_of_a_neighbour_on_the_host_s_network_is_not_taken_for_this_pod_s(monkeypatch):
+    other, own = (ReplicaReport(state="Applied", pod=name).to_json() for name in ("other", pod().name))
+    assert polled(monkeypatch, other, own) == [False, True]
+
+
 def test_a_lost_answer_or_two_do_not_flip_the_status(monkeypatch):
     assert polled(monkeypatch, GOOD, "", "", "") == [True, True, True, False]

@@ -118,6 +118,11 @@ def test_our_keys_go_over_the_servers_and_another_drafter_drops_the_old_ones_opt
     assert merge(own, ours) == merged
 
 
+@pytest.mark.parametrize(("own", "length"), [(None, 0), (EAGLE, 3), ({"method": "mtp"}, None)])
+def test_the_server_s_own_length_is_reported(boot, own, length):
+    assert boot(Settings(EAGLE | {"num_speculative_tokens": 2}), own).report.own_length == length
+
+
 def test_shorthand_flags_join_the_merge(boot):
     found = boot(Settings({"num_speculative_tokens": 2}), flags={"spec_method": "ngram", "spec_tokens": 5})
     assert found.report.speculative == {"method": "ngram", "num_speculative_tokens": 2}

@@ -99,6 +99,22 @@ def test_a_profile_of_another_gpu_is_set_aside(tmp_path):
     assert "device A10G, not simulated" in pod.run().mismatch
 
 
+@pytest.mark.parametrize(
+    ("own", "given", "held"),
+    [
+        ({"own_table": Table.parse([[1, 8, 2], [9, 256, 1]])}, None, [[1, 8, 2], [9, 256, 1]]),
+        ({"own_length": 2}, None, [[1, 256, 2]]),
+        ({"own_length": 0}, None, [[1, 256, 0]]),
+        ({"own_length": 2}, Table.constant(1, 256), [[1, 256, 1]]),
+    ],
+    ids=["its own table", "its own length", "no drafter", "a user's table stands"],
+)
+def test_a_static_replica_on_another_gpu_runs_as_it_was_configured(tmp_path, own, given, held):
+    pod = Pod(tmp_path, profile=TUNED.replace(engine=replace(ENGINE, device="A10G")), adaptation=None, table=given)
+    pod.run_dir.write_boot(Boot(pod.bundle.plugin.boot_id, **own))
+    assert (pod.run(3).state, pod.report.table.to_json()) == ("Applied", held)
+
+
 def test_a_restarted_sidecar_goes_on_from_what_it_had_learned(repaired):
     before = repaired.report
     repaired.restart_sidecar()

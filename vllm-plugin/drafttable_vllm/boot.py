@@ -38,6 +38,7 @@ class Booter:
         self._applying = False
         self._speculative: dict[str, Any] = {}
         self._own_table: Table | None = None
+        self._own_length: int | None = None
         self._awaiting_table: Any = None
         self._had_drafter = False
         self._compilation: dict[str, int] = {}
@@ -93,6 +94,8 @@ class Booter:
         with contextlib.suppress(InputError):
             self._own_table = Table.parse(own.get(TABLE_KEY))
         self._had_drafter = bool(own)
+        length = own.get(LENGTH_KEY) if own else 0
+        self._own_length = length if type(length) is int and length >= 0 else None
         if self._settings.form == "off":
             args.speculative_config, self._awaiting_plain = None, True
             return original(args, *rest, **named)
@@ -147,6 +150,7 @@ class Booter:
                 address=self._address,
                 speculative=json.loads(json.dumps(self._speculative, default=str)),
                 own_table=self._own_table,
+                own_length=self._own_length,
                 problem=problem,
                 compilation=self._compilation,
                 warnings=warnings,

@@ -183,7 +183,7 @@ def _warnings(profile: Profile | None, standings: Sequence[Standing]) -> Iterato
     yield from profile.notes if profile else ()
     for each in standings:
         if each.report and each.report.mismatch:
-            yield f"some replicas are unlike the profile, and in Adaptive mode ignore it: {each.report.mismatch}"
+            yield f"some replicas are unlike the profile, and ignore it: {each.report.mismatch}"
 
 
 def _upgrade(bundle: Bundle | None, standings: Sequence[Standing]) -> str | None:

@@ -55,6 +55,7 @@ class Sidecars:
                 body = b""
                 while len(body) <= MAX_REPORT_BYTES and (chunk := await response.content.read(MAX_REPORT_BYTES)):
                     body += chunk
-            return ReplicaReport.from_json(body, pod.name) if len(body) <= MAX_REPORT_BYTES else None
+            report = ReplicaReport.from_json(body, pod.name) if len(body) <= MAX_REPORT_BYTES else None
+            return report if report and report.pod in (None, pod.name) else None
         except (aiohttp.ClientError, TimeoutError, InputError):
             return None
