@@ -278,6 +278,9 @@ spec:
                     description: For the Job and its pod, as Kueue or a NetworkPolicy needs.
                     maxProperties: 32
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is not a valid label name
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                     additionalProperties:
                       maxLength: 63
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$

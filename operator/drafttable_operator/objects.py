@@ -34,6 +34,8 @@ def seconds(stamp: str | None) -> float:
 
 
 def quantity(value: str | float) -> Fraction:
-    """Such as 100m, 3k or 128Mi. What is not a quantity counts as 0."""
-    found = re.fullmatch(r"(\d*\.?\d+(?:[eE][-+]?\d{1,2})?)([A-Za-z]*)", str(value))
-    return Fraction(found[1]) * _UNITS.get(found[2], 0) if found else Fraction(0)
+    """Such as 100m, 3k or 128Mi."""
+    found = re.fullmatch(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)([A-Za-z]*)", str(value))
+    if not found or found[2] not in _UNITS:
+        raise ValueError(f"{value!r} is not a quantity")
+    return Fraction(found[1]) * _UNITS[found[2]]

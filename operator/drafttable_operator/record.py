@@ -37,8 +37,17 @@ class Evictions(Model):
     count: int
 
 
+class Failures(Model):
+    """The Jobs that have failed at one task, deleted ones included."""
+
+    fingerprint: str
+    job_uids: list[str]
+    cause: str
+
+
 class Record(Stored):
     tuned: Tuned | None = None
+    failures: Failures | None = None
     config: str | None = None
     """What new pods are created with."""
     injecting_since: float | None = None

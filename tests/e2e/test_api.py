@@ -37,6 +37,7 @@ def dry_run(*objects):
         ({"prompts": {"persistentVolumeClaim": {"claimName": "a", "path": "../b"}}}, "path must not contain"),
         ({"mode": "Static", "tuning": {"policy": "Never"}}, "needs a table or a profileRef"),
         ({"tuning": {"loadRange": {"min": 9, "max": 2}}}, "spec.tuning.loadRange: .*max is below min"),
+        ({"tuning": {"labels": {"queue name": "a"}}}, "spec.tuning.labels: .*not a valid label name"),
         ({"adaptation": {"trialShare": 0.9}}, "spec.adaptation.trialShare"),
     ],
 )

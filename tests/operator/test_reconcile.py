@@ -5,6 +5,7 @@ import pytest
 from drafttable.joblog import Entry, Failure
 from drafttable.profile import Transition
 from drafttable.table import Table
+from drafttable_operator import naming
 from drafttable_operator.objects import timestamp
 from drafttable_operator.runtime.kube import ApiError
 from tests.operator.world import PROFILE, World
@@ -234,3 +235,17 @@ def test_a_budget_that_forbids_evictions_does_not_hold_up_tuning(has_spare_gpu):
     assert (world.run(600).jobs_created, world.reason("Applied")) == (2, "DisruptionBudget")
     world.errors.clear()
     assert (world.run(600).evictions, world.reason("Applied")) == (2, "Applied")
+
+
+def test_a_cleaner_of_failed_jobs_does_not_put_tuning_in_a_loop():
+    world = World().run(60)
+    for _ in range(10):
+        if world.jobs:
+            world.finish_job(Entry(failure=Failure(reason="BootFailed", message="out of memory"))).run(30)
+            world.jobs.clear()
+            world.job_pods.clear()
+        world.run(60)
+    assert (world.jobs_created, world.reason("Tuned")) == (6, "TooManyFailures")
+    assert "out of memory" in world.message("Tuned")
+    world.resource["metadata"]["annotations"] = {naming.RETUNE_ANNOTATION: "again"}
+    assert world.run(60).jobs_created == 7

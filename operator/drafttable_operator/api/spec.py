@@ -25,6 +25,7 @@ API_VERSIONS: dict[Kind, str] = {
 }
 
 Name = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
+LABEL_KEY = "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"
 LabelValue = Annotated[str, Field(max_length=63, pattern=r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$")]
 
 
@@ -194,7 +195,10 @@ class Tuning(Strict):
         default=False, description="Keep a profile that would be refused as too noisy, with a warning."
     )
     labels: dict[str, LabelValue] = Field(
-        default_factory=dict, max_length=32, description="For the Job and its pod, as Kueue or a NetworkPolicy needs."
+        default_factory=dict,
+        max_length=32,
+        description="For the Job and its pod, as Kueue or a NetworkPolicy needs.",
+        json_schema_extra=rules((f"self.all(key, key.matches('{LABEL_KEY}'))", "a key is not a valid label name")),
     )
     priority_class_name: Name | None = Field(default=None, description="Default: none, whatever the target has.")
     node_selector: dict[str, LabelValue] | None = Field(default=None, description="Replaces the target's.")

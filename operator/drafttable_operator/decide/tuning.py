@@ -1,6 +1,7 @@
 """The tuning Job's life: when to start one, when to give way, and what became of it.
 
 Attempts are counted from the Jobs that exist. So deleting a failed Job is how a user asks for another try.
+Failures are also counted in the record, because a cleaner of finished Jobs would ask without end.
 """
 
 from __future__ import annotations
@@ -17,11 +18,12 @@ from drafttable_operator.api.status import TuningStatus
 from drafttable_operator.decide.finding import Finding
 from drafttable_operator.objects import Object, condition, dig, seconds, timestamp
 from drafttable_operator.pods import Pod
-from drafttable_operator.record import Tuned
+from drafttable_operator.record import Failures, Tuned
 from drafttable_operator.workload import Workload
 
 BACKOFF_S = (300, 1800)
 """The pauses before the second and third attempt. There is no fourth."""
+MOST_FAILURES = 6
 WORTH_RETRYING = ("BootFailed", "EngineCrashed", "EngineStalled", "Interrupted", "InvalidProfile", "JobFailed")
 """Other failures would only happen again."""
 
@@ -123,8 +125,24 @@ def is_due(resource: DraftTable, tuned: Tuned | None, fingerprint: str) -> bool:
     return spec.tuning.policy == "OnChange" and tuned.fingerprint != fingerprint
 
 
+def count_failure(failures: Failures | None, run: Run | None, fingerprint: str) -> Failures | None:
+    if failures and failures.fingerprint != fingerprint:
+        failures = None
+    known = failures.job_uids if failures else []
+    if not (run and run.failure) or run.job.uid in known:
+        return failures
+    uids = [*known, run.job.uid][-MOST_FAILURES:]
+    return Failures(fingerprint=fingerprint, job_uids=uids, cause=run.failure.message[:1000].rstrip("."))
+
+
 def next_step(
-    resource: DraftTable, workload: Workload, run: Run | None, pods: Sequence[Pod], restarting: bool, now: float
+    resource: DraftTable,
+    workload: Workload,
+    run: Run | None,
+    pods: Sequence[Pod],
+    restarting: bool,
+    now: float,
+    failures: Failures | None = None,
 ) -> Step:
     """For a resource whose profile is due. `run` is its latest attempt; `pods` are the target's."""
     starved = any(pod.unschedulable is not None for pod in pods if pod.is_live)
@@ -135,6 +153,10 @@ def next_step(
             return Step(waiting, TuningStatus(phase="Waiting"), withdraw=True)
         return _under_way(run)
 
+    if failures and len(failures.job_uids) >= MOST_FAILURES:
+        again = f"To try again: kubectl drafttable retune -n {resource.namespace} {resource.name}"
+        why = f"{MOST_FAILURES} Jobs have failed, so no more start. The last: {failures.cause}. {again}"
+        return Step(Finding("TooManyFailures", why, True), TuningStatus(phase="Failed"))
     attempt = 1
     if run and not run.failure:
         again = f"If its node is gone for good: kubectl -n {resource.namespace} delete job {run.job.name}"

@@ -9,7 +9,7 @@ from drafttable.errors import InputError
 from drafttable.profile import Profile
 from drafttable_operator.api.status import TuningStatus
 from drafttable_operator.decide.finding import Finding
-from drafttable_operator.decide.tuning import is_due
+from drafttable_operator.decide.tuning import count_failure, is_due
 from drafttable_operator.manifests.job import circumstances
 from drafttable_operator.record import Tuned
 from drafttable_operator.runtime.jobs import Jobs
@@ -48,6 +48,8 @@ async def _from_jobs(this: Pass, jobs: Jobs) -> None:
     elif this.run and this.run.profile:
         _adopt(this, this.run.profile, circumstances(resource, this.workload))
         this.due = False
+    failures = count_failure(this.kept.record.failures, this.run, this.fingerprint) if this.due else None
+    this.kept = replace(this.kept, record=this.kept.record.replace(failures=failures))
     if this.kept.profile and not this.due:
         this.facts.tuning = TuningStatus(phase="Done", percent=100, gpu_minutes_spent=this.kept.profile.gpu_minutes)
 

@@ -253,7 +253,8 @@ class Reconciler:
             facts.tuned = Finding("Suspended", "tuning is due, but spec.suspend is set")
         if not active:
             return
-        step = tuning.next_step(resource, this.workload, this.run, this.pods, this.restarting, this.now)
+        failures = this.kept.record.failures
+        step = tuning.next_step(resource, this.workload, this.run, this.pods, this.restarting, this.now, failures)
         facts.tuned, facts.tuning = step.finding, step.status
         if step.withdraw and this.run:
             await self._jobs.remove([this.run.job])
