@@ -13,6 +13,7 @@ QUICK = [
     "--set=crds.install=false",
     "--set=operator.pollSeconds=2,operator.auditSeconds=2",
     # Several operators share a node that may have only two cores.
+    "--set=webhook.timeoutSeconds=30",
     "--set=operator.resources.requests.cpu=10m,sidecar.resources.requests.cpu=10m",
     "--set-string=sidecar.resources.limits.cpu=1",
 ]

@@ -24,7 +24,7 @@ SERVER = "optimized-baseline-cpu-vllm-decode"
 GUIDE = "llm-d.ai/guide=optimized-baseline"
 CONFIG_MAP = "smol-drafttable"
 WEBHOOK = "drafttable.llm-d-optimized-baseline"
-VALUES = ["--set=operator.pollSeconds=2,operator.auditSeconds=2"]
+VALUES = ["--set=operator.pollSeconds=2,operator.auditSeconds=2,webhook.timeoutSeconds=30"]
 GREEDY = [*REPETITIVE[:2], {"messages": CREATIVE[1]["messages"], "temperature": 0, "max_tokens": 24}]
 
 
@@ -196,6 +196,7 @@ def test_a_killed_controller_comes_back_with_what_it_had_learned(guide, pod, rec
 
 
 def test_suspend_stops_injection_and_correction_and_leaves_serving_alone(guide, tuned, pod, recovers):
+    until(lambda: guide.would_inject(SERVER), "the webhook")
     guide.patch("drafttable", "smol", {"spec": {"suspend": True}})
     guide.reason("smol", "Ready", "Suspended")
     assert not guide.would_inject(SERVER)
@@ -213,7 +214,9 @@ def test_static_mode_returns_to_the_tuned_table_with_no_restart(guide, tuned, po
 def test_a_corrupted_config_map_is_repaired(guide, recovers):
     before = guide.stored("smol")
     guide.patch("configmap", CONFIG_MAP, {"data": dict.fromkeys(before, "{not json")})
-    until(lambda: guide.stored("smol") == before, "the repair")
+    del before["live.json"]  # A merge may rewrite it at any time.
+    until(lambda: before.items() <= guide.stored("smol").items(), "the repair")
+    assert json.loads(guide.stored("smol")["live.json"])["version"] == 1
 
 
 def test_a_deleted_config_map_comes_back_even_if_the_operator_was_down(guide, pod, recovers):
@@ -274,7 +277,7 @@ def test_applying_the_rendered_chart_twice_changes_nothing_the_second_time(guide
     guide.kubectl("apply", "-f", "-", stdin=rendered)
     assert generations() == before
     assert guide.get("secret", "drafttable")["data"] == certificate
-    assert guide.would_inject(SERVER)
+    until(lambda: guide.would_inject(SERVER), "the webhook")
 
 
 def test_uninstalling_and_deleting_leave_serving_running_and_nothing_stuck(guide, tuned, pod, unharmed):

@@ -76,6 +76,7 @@ def test_only_a_change_that_matters_retunes_and_a_failure_keeps_the_old_table(si
 
 def test_a_deleted_job_is_replaced_and_two_never_hold_gpus_at_once(site):
     [server] = site.serve("deleted", "--pace-ms=100")
+    until(lambda: not holding_gpus(site), "an earlier test's Job to go")
     site.apply(draft_table("deleted", tuning=QUICK_TUNING))
     with Traffic(url(server), REPETITIVE, 1) as traffic:
         first = until(lambda: holding_gpus(site), "the Job")
