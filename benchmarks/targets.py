@@ -90,7 +90,7 @@ def changing_cases(name: str, seed: int) -> Iterator[Case]:
 
 def scores(truth: Profile, case: Case, seed: int, names: list[str]) -> dict[str, list[float]]:
     """By policy: its share of the best in hindsight, in each window."""
-    simulation = Simulation(truth, case.scenario, seed)
+    simulation = Simulation(truth, case.scenario, seed, aligned_at=tuple(window.start for window in case.windows))
     fixed = simulation.fixed()
     runs = {f"fixed{length}": run for length, run in fixed.items()}
     for name in names:
@@ -107,7 +107,7 @@ def scores(truth: Profile, case: Case, seed: int, names: list[str]) -> dict[str,
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--first-seed", type=int, default=1)
+    parser.add_argument("--first-seed", type=int, default=201, help="the policy was developed on lower ones")
     parser.add_argument("--loads", type=int, nargs="+", default=LOADS)
     parser.add_argument("--only", default="", help="run the scenarios whose names hold this text")
     parser.add_argument("--no-rivals", action="store_true", help="compare with the fixed lengths alone")

@@ -152,3 +152,13 @@ def test_an_option_with_no_effect_is_pointed_out(truth, option):
     code, _, warning = run(truth, "--seconds=2", "--policy=fixed1", option)
     assert code == 0
     assert warning.startswith(f"drafttable: {option.partition('=')[0]}: ")
+
+
+def test_two_runs_that_began_differently_meet_the_same_luck_once_aligned():
+    def tokens(first_load, aligned_at):
+        scenario = [Conditions(first_load)] * 3 + [Conditions(8)] * 3
+        run = Simulation(profile(), scenario, aligned_at=aligned_at).run("fixed3")
+        return run.tokens_per_second(slice(3, None))
+
+    assert tokens(2, (3,)) == pytest.approx(tokens(64, (3,)), rel=0.001)
+    assert tokens(2, ()) != pytest.approx(tokens(64, ()), rel=0.001)

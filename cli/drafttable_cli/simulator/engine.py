@@ -66,6 +66,11 @@ class SimulatedEngine:
         if control != self._control:
             self._control, self._lookup = control, Lookup(control, self._engine, self._lookup)
 
+    def align(self, second: int) -> None:
+        """Go to the place in the run's luck that belongs to this second, whatever has been used up so far."""
+        places = np.random.default_rng(second).integers([STEPS, DRAFTS, STEPS])
+        self._step, self._draft, self._answer = places.tolist()
+
     def seen(self) -> Seen:
         """What has happened since the last call."""
         counts = Counts(self._steps, self._tokens, self._accepted.tolist(), self._verified.tolist())

@@ -44,6 +44,8 @@ class Simulation:
     scenario: Scenario
     seed: int = 0
     jitter: float = JITTER
+    aligned_at: tuple[int, ...] = ()
+    """Policies use up their luck at different rates. From each of these seconds they meet the same luck again."""
 
     @property
     def engine(self) -> Engine:
@@ -65,6 +67,8 @@ class Simulation:
         tokens, spent_ms = [], []
         plugin_periods, sidecar_periods = round(1 / SERVING_PERIOD_S), round(PERIOD_S / SERVING_PERIOD_S)
         for second, conditions in enumerate(self.scenario):
+            if second in self.aligned_at:
+                engine.align(second)
             started_ms, made = engine.now_ms, 0
             for period in range(second * plugin_periods + 1, (second + 1) * plugin_periods + 1):
                 made += engine.run(conditions, 1000 * period * SERVING_PERIOD_S)
