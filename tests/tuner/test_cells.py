@@ -27,6 +27,14 @@ def test_a_cell_that_came_out_too_high_is_left_out_and_counts_as_no_repeat(facto
     assert cell(visit(k2=factor), visit()) == (pytest.approx([10, 12, 15, 20]), [2, 2, 1, 2])
 
 
+def test_outliers_are_found_though_each_length_was_lowest_in_a_visit_at_another_level():
+    def pair(level, **factors):
+        return {length: ms for length, ms in visit(level, **factors).items() if length < 2}
+
+    step_ms, _ = cell(visit(1.09, k1=1.4), visit(1.04, k0=2), pair(0.97), pair(0.94))
+    assert np.divide(step_ms, step_ms[0]) == pytest.approx([1, 1.2, 1.5, 2], rel=1e-3)
+
+
 def test_a_visit_of_mostly_outliers_does_not_make_its_sound_cell_look_fast():
     assert cell(visit(), visit(k0=1.3, k2=1.3, k3=1.3))[0] == pytest.approx([10, 12, 15, 20])
 

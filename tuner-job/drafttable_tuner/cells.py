@@ -20,6 +20,8 @@ Visit = Mapping[int, float]
 
 AGREE = 0.06
 """Visits further apart than this, or than five times the usual scatter, do not measure the same thing."""
+ODD_LEVEL = 0.15
+"""A whole visit this much slower than the others is as unlikely as one outlier, and a faster one as two."""
 POOLED_VISITS = 8
 """A cell has few visits, so its scatter leans on that of all cells, as if on this many of its own."""
 
@@ -74,7 +76,7 @@ def _logs(rows: _Rows) -> Floats:
 def _column(rows: _Rows, agree: float) -> _Column:
     """Fits each time as its visit's level plus its length's centre."""
     logs = _logs(rows)
-    excess = np.sort(logs - np.nanmin(logs, axis=0), axis=1)
+    excess = np.sort(logs - _likeliest_centres(logs, agree), axis=1)
     # Most of a visit's cells may be outliers, so its level comes from those near its lowest.
     near = (excess <= excess[:, :1] + 2 * agree).sum(axis=1)
     level = excess[np.arange(len(logs)), (near - 1) // 2]
@@ -90,6 +92,32 @@ def _column(rows: _Rows, agree: float) -> _Column:
     residuals = np.where(telling, logs - level[:, None] - centre, 0)
     squares = (residuals**2 * (kept / np.maximum(kept - 1, 1))[:, None]).sum(axis=0)
     return _Column(centre + np.sort(level)[(len(level) - 1) // 2], np.maximum(telling.sum(axis=0), 1), squares)
+
+
+def _likeliest_centres(logs: Floats, agree: float) -> Floats:
+    """A start for the fit: the centres that leave the fewest outliers, and the visits' levels closest together.
+
+    Each length's lowest time would not do, because those come from visits at different levels.
+    """
+    found = []
+    for centres in (np.nanmin(logs, axis=0), *logs[np.isfinite(logs).all(axis=1)][:2]):
+        for length in 2 * list(range(len(centres))):
+            # If a cell and another of its visit are both sound, they fix this centre.
+            fixed = (logs[:, [length]] - logs + centres).ravel()
+            tried = np.tile(centres, (1 + np.isfinite(fixed).sum(), 1))
+            tried[1:, length] = fixed[np.isfinite(fixed)]
+            centres = tried[_misfit(logs, tried, agree).argmin()]
+        found.append(centres)
+    return np.asarray(found[_misfit(logs, np.array(found), agree).argmin()])
+
+
+def _misfit(logs: Floats, tried: Floats, agree: float) -> Floats:
+    """For each row of centres in `tried`, about how many outliers it takes to explain the visits."""
+    off = logs - tried[:, None, :]
+    levels = np.fmin.reduce(off, axis=2)
+    outliers = np.nansum(np.minimum((off - levels[:, :, None]) / agree, 1), axis=(1, 2))
+    odd = (levels - np.median(levels, axis=1, keepdims=True)) / ODD_LEVEL
+    return np.asarray(outliers + (np.minimum(np.abs(odd), 1) * np.where(odd < 0, 2, 1)).sum(axis=1))
 
 
 def _agreeing(values: Floats, agree: float) -> NDArray[np.bool_]:

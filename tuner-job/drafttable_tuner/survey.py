@@ -170,6 +170,10 @@ class _View:
         nearby = np.minimum(self._behind[:, before - 1], self._behind[:, after - 1])
         # Two outliers may agree by chance, so a contender's sudden fall needs a third visit.
         fallen = (nearby < CONTENDER) & (here > nearby + 2 * CONTENDER)
+        # The same fall, seen as a length that was far behind on both sides and wins here.
+        winner = self.ranking(size)[0]
+        lead = np.minimum(*(self._behind[winner, each - 1] - self._behind[:, each - 1] for each in (before, after)))
+        fallen |= (nearby < CONTENDER) & (here + lead > 2 * CONTENDER)
         return np.asarray(self._repeats[size] < np.where(fallen, 3, 1 + (np.minimum(here, nearby) < CONTENDER)))
 
     def repeat_stakes(self, size: int) -> Grid:
