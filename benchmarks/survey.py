@@ -23,7 +23,7 @@ from drafttable.profile import Profile
 from tests.tuner.simulated import JITTER, survey, true_loss, truths
 
 TARGET_S = 60
-FIRST_SEED = 2000
+FIRST_SEED = 3000
 """The survey's constants were chosen on lower ones."""
 
 

@@ -1,3 +1,5 @@
+from itertools import count
+
 import numpy as np
 import pytest
 
@@ -42,6 +44,18 @@ def test_a_cliff_is_found_to_the_request():
     run, _ = exact(256, lambda size, length: line(size, length) + 30 * (length > 1 and size > 75))
     table = plan(Costs.of(run.profile()), RATES)
     assert (table.length_at(75), table.length_at(76)) == (2, 1)
+
+
+def test_two_outliers_that_agree_make_no_range():
+    slow_visits = iter([1.2, 1.2])
+    run, _ = exact(256, lambda size, k: line(size, k) * (next(slow_visits, 1) if (size, k) == (192, 1) else 1))
+    assert plan(Costs.of(run.profile()), RATES).length_at(192) == 1
+
+
+def test_a_cell_that_never_repeats_does_not_hide_the_edge_beside_it():
+    erratic = (1 + 0.15 * visit for visit in count())
+    run, _ = exact(256, lambda size, k: line(size, k) * (next(erratic) if (size, k) == (96, 2) else 1))
+    assert any(96 < size < 128 for size in run.profile().batch_sizes)
 
 
 def test_nothing_is_refined_where_one_length_is_far_ahead():

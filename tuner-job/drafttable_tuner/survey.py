@@ -30,7 +30,7 @@ GRID_OVERTIME = 1.8
 """The same for the grid, without which there is no profile."""
 ROUND_VISITS = 8
 ROUND_RANGE = 10
-MOST_VISITS_TO_CONFIRM = 7
+MOST_VISITS_TO_CONFIRM = 10
 MOST_VISITS_EACH = 24
 MOST_UNCONFIRMED = 0.2
 UNSURE = 0.03
@@ -139,8 +139,12 @@ class Survey:
 
     def _gaps(self, view: _View) -> Iterator[tuple[Errand, float]]:
         """A new batch size in each gap that may hold an edge or a cliff."""
+        # A cell that has been given up on must not keep its neighbours from being measured.
+        pending = {
+            size for size in view.sizes if view.unsure(size).any() and len(self._visits[size]) < MOST_VISITS_TO_CONFIRM
+        }
         for low, high in pairwise(view.sizes):
-            if high - low > 1 and not (view.unsure(low).any() or view.unsure(high).any()):
+            if high - low > 1 and not pending & {low, high}:
                 yield Errand(_between(low, high), self._lengths), view.gap_stake(low, high)
 
 
@@ -174,7 +178,12 @@ class _View:
         winner = self.ranking(size)[0]
         lead = np.minimum(*(self._behind[winner, each - 1] - self._behind[:, each - 1] for each in (before, after)))
         fallen |= (nearby < CONTENDER) & (here + lead > 2 * CONTENDER)
-        return np.asarray(self._repeats[size] < np.where(fallen, 3, 1 + (np.minimum(here, nearby) < CONTENDER)))
+        needed = np.where(fallen, 3, 1 + (np.minimum(here, nearby) < CONTENDER))
+        # A clear win at this size alone makes a range of its own, so those that it beats get a fourth.
+        beaten = [self.ranking(each)[0] for each in (before, after)]
+        if here[beaten].min() > 2 * TOLERANCE:
+            needed[beaten] = 4
+        return np.asarray(self._repeats[size] < needed)
 
     def repeat_stakes(self, size: int) -> Grid:
         """A cell's error moves the table wherever a rival is close, up to halfway to the next cell."""
