@@ -40,8 +40,11 @@ def main() -> int:
     try:
         site.install("--take-ownership", "--force-conflicts", "--set=sidecar.resources.requests.cpu=10m")
         resource = draft_table("edit", mode="Static", tuning={"policy": "Never"}, table=[[1, 1, 2], [2, 8, 1]])
-        pods = site.serve_with(resource, pod_template("edit"), args.replicas)
-        site.reason("edit", "Ready", "Ready")
+        site.serve_with(resource, pod_template("edit"))
+        site.reason("edit", "Ready", "Ready")  # Until one replica has come up on it, no other gets the plugin.
+        site.kubectl("scale", "deployment/edit", f"--replicas={args.replicas}")
+        pods = site.ready_pods("edit", args.replicas)
+        site.wait_for("edit", lambda status: status["replicaCounts"]["applied"] == len(pods), "every replica")
         for change in range(args.changes):
             time.sleep(pause.uniform(0, 5))  # So that changes fall at every point of the polling periods.
             edge = 2 + change % 5

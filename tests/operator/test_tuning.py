@@ -67,6 +67,10 @@ def test_progress_reaches_the_status():
     assert (status.phase, status.percent) == ("StepTimes", 40)
 
 
+def test_a_job_that_has_printed_its_result_is_not_said_to_be_starting():
+    assert step(Run.of(job(), pod(), RESULT)).status.phase == "Finishing"
+
+
 def test_a_result_counts_only_when_whole_and_when_the_job_has_ended():
     assert Run.of(job(ended_at=NOW), pod(), RESULT).profile == profile()
     assert Run.of(job(), pod(), RESULT).profile is None

@@ -25,12 +25,11 @@ def noisy(profile: Profile) -> str | None:
     grid = np.isin(profile.batch_sizes, coarse_grid(profile.batch_sizes[-1]))
     spread = float(np.median(np.array(list(profile.spread.values()))[:, grid]))
     unconfirmed = float(np.mean(np.array(list(profile.repeats.values()))[:, grid] < 2))
-    if spread <= NOISY_SPREAD and unconfirmed <= 1 / 3:
+    causes = [f"a typical cell is uncertain by {spread:.0%}"] if spread > NOISY_SPREAD else []
+    causes += [f"{unconfirmed:.0%} of the cells never measured the same twice"] if unconfirmed > 1 / 3 else []
+    if not causes:
         return None
-    return (
-        f"the profile is too noisy: a typical cell is uncertain by {spread:.0%}, and {unconfirmed:.0%} of "
-        "the cells never measured the same twice. Tune on a device and host that nothing else is using"
-    )
+    return f"the profile is too noisy: {', and '.join(causes)}. Tune on a device and host that nothing else is using"
 
 
 def _flat(profile: Profile) -> str | None:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from drafttable.errors import InputError
-from drafttable.joblog import MARK, Failure, Progress, last_entry
+from drafttable.joblog import MARK, Entry, Failure, Progress, last_entry
 from drafttable.profile import Profile
 from drafttable_operator import naming
 from drafttable_operator.api.spec import DraftTable
@@ -86,7 +86,7 @@ class Run:
             # While the Job runs, this is a line caught half written.
             return cls(job, pod, failure=Failure(reason="JobFailed", message=str(error)) if job.ended_at else None)
         if not job.ended_at:
-            return cls(job, pod, progress=entry.progress if entry else None, event=event)
+            return cls(job, pod, progress=_progress(entry) if entry else None, event=event)
         if entry and entry.profile:
             verdict = entry.profile.verdict
             unsure = verdict and verdict.outcome == "Inconclusive"
@@ -195,6 +195,13 @@ def _under_way(run: Run) -> Step:
     if cause := (pod and pod.waiting) or run.event:
         return Step(Finding("JobCannotStart", f"Job {job.name} cannot start: {cause}", True), status)
     return Step(Finding("Tuning", f"Job {job.name} is starting"), status)
+
+
+def _progress(entry: Entry) -> Progress:
+    """The result is printed a few seconds before Kubernetes says that the Job has ended."""
+    spent = max((entry.profile and entry.profile.gpu_minutes) or 0, 0)
+    finishing = Progress(phase="Finishing", percent=99).replace(gpu_minutes_spent=spent, gpu_minutes_expected=spent)
+    return entry.progress or finishing
 
 
 def _silent_failure(job: Job, pod: Pod | None, log: str) -> Failure:
