@@ -199,9 +199,10 @@ def _under_way(run: Run) -> Step:
 
 def _progress(entry: Entry) -> Progress:
     """The result is printed a few seconds before Kubernetes says that the Job has ended."""
+    if entry.progress:
+        return entry.progress
     spent = max((entry.profile and entry.profile.gpu_minutes) or 0, 0)
-    finishing = Progress(phase="Finishing", percent=99).replace(gpu_minutes_spent=spent, gpu_minutes_expected=spent)
-    return entry.progress or finishing
+    return Progress(phase="Finishing", percent=99).replace(gpu_minutes_spent=spent, gpu_minutes_expected=spent)
 
 
 def _silent_failure(job: Job, pod: Pod | None, log: str) -> Failure:

@@ -76,11 +76,15 @@ def _value_records(window: "_Window") -> Iterator[tuple[Place, object]]:
 def _is_wrapper(value: object) -> bool:
     if not isinstance(value, dict):
         return False
-    if has_system_prompt(value) and is_record(value) and all(map(_is_flat, value.values())):
-        return False  # It belongs to each of the prompts beside it.
     lists = [key for key, item in value.items() if isinstance(item, list) and item and _holds(key, item[0])]
+    if not lists:
+        return False
+    if not is_record(value):
+        return True
+    if has_system_prompt(value) and all(map(_is_flat, value.values())):
+        return False  # It belongs to each of the prompts beside it.
     # A record may carry a list of its own, such as retrieved passages.
-    return bool(lists) and (not is_record(value) or any(_names_prompts(key) for key in lists))
+    return any(map(_names_prompts, lists))
 
 
 def _is_flat(value: object) -> bool:

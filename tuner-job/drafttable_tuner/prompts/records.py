@@ -40,7 +40,7 @@ def is_record(value: object) -> bool:
 
 
 def has_system_prompt(value: dict[str, object]) -> bool:
-    return any(_fields(value).get(key) for key in _SYSTEM_KEYS)
+    return any(map(_fields(value).get, _SYSTEM_KEYS))
 
 
 def is_message(value: object) -> bool:
