@@ -29,7 +29,7 @@ class World:
         self.replicas, self.job_pods, self.jobs, self.config_maps, self.logs, self._booted = ({} for _ in range(6))
         self.webhook_answers = self.has_spare_gpu = True
         self.boot_s, self.evictions, self.jobs_created = 30, 0, 0
-        self.errors, self.learned = {}, {}
+        self.errors, self.learned, self.events = {}, {}, []
         self.refuses_our_pods = None
         self.deployment, self.resource = deployment(), example("optimized-baseline")
         self.resource["metadata"] |= {"uid": "resource", "generation": 0, "creationTimestamp": timestamp(NOW)}
@@ -139,7 +139,8 @@ class World:
         return copy.deepcopy({"pods": self.replicas, "configmaps": self.config_maps}[kind].get(name))
 
     async def items(self, path, **_):
-        return list({"jobs": self.jobs, "pods": self.job_pods, "events": {}}[path.rpartition("/")[2]].values())
+        kinds = {"jobs": self.jobs.values(), "pods": self.job_pods.values(), "events": self.events}
+        return list(kinds[path.rpartition("/")[2]])
 
     async def raw(self, method, path, **_):
         if "log" in self.errors:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 from drafttable_operator import naming
 from drafttable_operator.api.spec import DraftTable
 from drafttable_operator.decide.finding import Finding
+from drafttable_operator.decide.obstacles import obstacle
 from drafttable_operator.decide.tuning import Job, Run
 from drafttable_operator.manifests.job import build_job
 from drafttable_operator.objects import dig
@@ -23,7 +24,6 @@ LOG_LINES = 8
 SLOW_START_S = 5
 TURN_S = 900
 """A Job that has not started by then may never, so it no longer holds up other DraftTables' Jobs."""
-BLOCKING_EVENTS = ("FailedCreate", "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 
 
 def _taking_turns(jobs: Iterable[Job], pods: Iterable[Pod], now: float) -> set[str]:
@@ -119,10 +119,7 @@ class Jobs:
         return log.decode(errors="replace")
 
     async def _warning(self, uid: str) -> str | None:
-        """A quota, a Pod Security level or a failing mount shows nowhere but in an event."""
         with contextlib.suppress(ApiError):
             found = await self._kube.items(EVENTS.path(self._namespace), fieldSelector=f"involvedObject.uid={uid}")
-            blocking = [each for each in found if each.get("reason") in BLOCKING_EVENTS]
-            if blocking:
-                return str(min(blocking, key=lambda each: each["metadata"]["name"]).get("message"))[:600]
+            return obstacle(found)
         return None

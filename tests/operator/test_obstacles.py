@@ -1,0 +1,72 @@
+"""Which of a pod's or a Job's events the status quotes."""
+
+import pytest
+
+from drafttable_operator.decide.obstacles import obstacle
+from drafttable_operator.objects import timestamp
+from tests.operator.samples import NOW
+from tests.operator.world import World
+
+BUSY = 'MountVolume.SetUp failed for volume "a" : failed to sync configmap cache: timed out waiting for the condition'
+ABSENT = 'MountVolume.SetUp failed for volume "a" : configmap "absent" not found'
+NO_SECRET = 'MountVolume.SetUp failed for volume "b" : secret "token" not found'
+SUMMED_UP = "Unable to attach or mount volumes: unmounted volumes=[a]: timed out waiting for the condition"
+
+
+def event(first_s, message, reason="FailedMount", last_s=None, count=1):
+    return {
+        "metadata": {"name": f"pod.{first_s:016x}"},
+        "reason": reason,
+        "message": message,
+        "count": count,
+        "lastTimestamp": timestamp(NOW + (last_s or first_s)),
+    }
+
+
+@pytest.mark.parametrize(
+    ("events", "expected"),
+    [
+        pytest.param([event(0, "assigned", "Scheduled")], None, id="no warning"),
+        pytest.param([event(0, BUSY)], None, id="a busy kubelet"),
+        pytest.param([event(0, BUSY, last_s=15, count=5)], BUSY, id="a kubelet that stays busy"),
+        pytest.param([event(0, BUSY), event(1, ABSENT)], ABSENT, id="the cause comes second"),
+        pytest.param([event(0, ABSENT), event(1, BUSY)], ABSENT, id="the cause comes first"),
+        pytest.param([event(0, ABSENT), event(9, SUMMED_UP, count=9)], ABSENT, id="a summary hides no cause"),
+        pytest.param([event(0, ABSENT, last_s=99), event(1, NO_SECRET)], ABSENT, id="one of two is put right"),
+        pytest.param([event(0, ABSENT), event(9, "the image", "Pulling")], None, id="it is put right"),
+        pytest.param([event(0, "", "SuccessfulAttachVolume"), event(1, ABSENT)], ABSENT, id="it stops further on"),
+    ],
+)
+def test_the_cause_that_holds_now_is_quoted(events, expected):
+    assert obstacle(events) == obstacle(events[::-1]) == expected
+
+
+@pytest.mark.parametrize(
+    ("reason", "message", "ids"),
+    [
+        ("FailedCreate", 'Error creating: pods "{}" is forbidden: exceeded quota: gpus', ("a-x7k2p", "a-9qz4m")),
+        ("FailedCreatePodSandBox", 'failed to setup network for sandbox "{}": no address', ("a" * 64, "b" * 64)),
+    ],
+)
+def test_another_try_with_the_same_cause_reads_the_same(reason, message, ids):
+    first = event(0, message.format(ids[0]), reason)
+    later = event(9, f"(combined from similar events): {message.format(ids[1])}", reason)
+    assert obstacle([first, later]) == obstacle([first]) == message.replace(' "{}"', "")
+
+
+def test_events_of_the_newer_api_have_their_time_and_count_elsewhere():
+    series = {"count": 5, "lastObservedTime": timestamp(NOW + 9).replace("Z", ".250000Z")}
+    pulled = event(0, "", "Pulled") | {"lastTimestamp": None, "eventTime": timestamp(NOW + 5)}
+    assert obstacle([event(0, ABSENT), event(0, BUSY) | {"series": series}, pulled]) == BUSY
+
+
+def test_the_status_follows_a_jobs_pod_from_a_hiccup_to_its_cause_and_past_it():
+    world = World().run(30)
+    [pod] = world.job_pods.values()
+    pod["status"] = {"phase": "Pending"}
+    world.events.append(event(0, BUSY))
+    assert world.run(30).reason("Tuned") == "Tuning"
+    world.events.append(event(1, ABSENT))
+    assert (world.run(30).reason("Degraded"), world.message("Ready").endswith(ABSENT)) == ("JobCannotStart", True)
+    world.events.append(event(60, "the image", "Pulling"))
+    assert world.run(30).reason("Tuned") == "Tuning"
