@@ -69,6 +69,8 @@ def load(paths: Sequence[Path]) -> tuple[DraftTable, Workload, list[Object]]:
     if len(resources) != 1:
         raise InputError(f"{', '.join(map(str, paths))}: expected one DraftTable, found {len(resources)}")
     source, data = resources[0]
+    if data.get("apiVersion") != naming.API_VERSION:
+        raise InputError(f"{source}: the DraftTable's apiVersion must be {naming.API_VERSION}")
     resource = DraftTable.from_data(data, source)
     ref, namespace = resource.spec.target_ref, dig(data, "metadata", "namespace")
     named = [each for each in found if (each[1].get("kind"), dig(each[1], "metadata", "name")) == (ref.kind, ref.name)]

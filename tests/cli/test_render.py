@@ -104,3 +104,9 @@ def test_of_two_copies_of_the_workload_the_last_stands(tmp_path):
 )
 def test_a_bad_workload_is_refused_with_the_cause(tmp_path, old, new, words):
     assert words in refusal(*with_workload(tmp_path, WORKLOAD.read_text().replace(old, new)))
+
+
+@pytest.mark.parametrize("line", ["apiVersion: drafttable.dev/v1", ""])
+def test_a_draft_table_that_kubectl_would_not_know_is_refused(tmp_path, line):
+    (tmp_path / "r.yaml").write_text(RESOURCE.read_text().replace("apiVersion: drafttable.dev/v1alpha1", line))
+    assert "apiVersion must be drafttable.dev/v1alpha1" in refusal("render", "-f", tmp_path / "r.yaml", "-f", WORKLOAD)
