@@ -101,10 +101,12 @@ def test_the_operator_is_quiet_and_writes_nothing_while_nothing_changes(site):
         objects = [site.get("drafttable", "idle"), site.get("configmap", "idle-drafttable"), *site.pods("idle")]
         return [each["metadata"]["resourceVersion"] for each in objects], site.events("idle")
 
-    time.sleep(3)
-    before = versions()
-    time.sleep(8)  # Four polls.
-    assert versions() == before
+    def is_still():
+        before = versions()
+        time.sleep(8)  # Four polls.
+        return versions() == before
+
+    assert any(is_still() for _ in range(3))  # The last writes of the start may fall into the first.
     lines = site.kubectl("logs", site.operator()["metadata"]["name"]).splitlines()
     assert all({"time", "level", "message"} <= json.loads(line).keys() for line in lines)
 
