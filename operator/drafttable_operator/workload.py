@@ -60,6 +60,14 @@ def target_of(pod: Object, namespace: str) -> Target | None:
     return None
 
 
+def target_of_set(stateful_set: Object) -> Target | None:
+    """The target of a StatefulSet's pods. A LeaderWorkerSet makes its pods through StatefulSets."""
+    metadata = stateful_set["metadata"]
+    labels = dig(stateful_set, "spec", "template", "metadata", "labels")
+    pod = {"metadata": {"labels": labels, "ownerReferences": [{"kind": "StatefulSet", "name": metadata["name"]}]}}
+    return target_of(pod, metadata["namespace"])
+
+
 def group_of(pod: Object) -> str | None:
     """What the pods of one multi-node replica have in common."""
     labels = dig(pod, "metadata", "labels") or {}
@@ -116,7 +124,7 @@ class Workload:
     held: bool = False
     """Whether old pods stay when its template changes, so that `kubectl rollout restart` would not do."""
     refusal: tuple[float, str] | None = None
-    """Since when the API server refuses its new pods, and why. Only a Deployment tells."""
+    """Since when the API server refuses its new pods, and why. Only a Deployment's own status tells."""
 
     @classmethod
     def of(cls, resource: DraftTable, obj: Object) -> Workload:

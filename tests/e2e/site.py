@@ -163,12 +163,14 @@ class Site(Namespace):
         self.kubectl("scale", f"deployment/{name}", f"--replicas={replicas}")
         return self.ready_pods(name, replicas)
 
-    def would_inject(self, name):
-        """Whether a new pod of this Deployment would get the sidecar. It is never created."""
-        owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{name}-new", "uid": str(uuid.uuid4())}
-        metadata = {"generateName": f"{name}-", "ownerReferences": [owner], "labels": {"pod-template-hash": "new"}}
-        spec = self.get("deployment", name)["spec"]["template"]["spec"]
-        new = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    def would_inject(self, name, kind="Deployment"):
+        """Whether a new pod of this workload would get the sidecar. It is never created."""
+        owner = {"kind": "ReplicaSet", "name": f"{name}-new"} if kind == "Deployment" else {"kind": kind, "name": name}
+        owner |= {"apiVersion": "apps/v1", "uid": str(uuid.uuid4())}
+        template = self.get(kind, name)["spec"]["template"]
+        labels = template["metadata"]["labels"] | {"pod-template-hash": "new"}
+        metadata = {"generateName": f"{name}-", "ownerReferences": [owner], "labels": labels}
+        new = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
         admitted = self.kubectl("create", "--dry-run=server", "-o", "json", "-f", "-", stdin=json.dumps(new))
         return "drafttable" in containers(json.loads(admitted))
 

@@ -1,10 +1,9 @@
 """How a configuration gets to the replicas, and what happens when it does not. Simulated servers, real pods."""
 
-from hack.demo.kubectl import CommandError, until
+from hack.demo.kubectl import until
 from hack.demo.traffic import REPETITIVE, Traffic, samples
 from tests.e2e.site import (
     FROM_GIT,
-    containers,
     draft_table,
     is_ready,
     names,
@@ -12,7 +11,6 @@ from tests.e2e.site import (
     restarts,
     uids,
     url,
-    workload,
 )
 
 
@@ -70,29 +68,6 @@ def test_new_pods_stop_getting_a_configuration_that_crash_loops(site):
     assert not site.would_inject("crash")
     assert site.events("crash").count("Evicted") == 1
     site.ready_pods("crash", 2)  # The one that had it comes up as it was configured before.
-
-
-def test_where_a_limit_refuses_pods_with_the_sidecar_they_come_up_without_it(site):
-    site.apply(workload("limit", pod_template("limit"), 0), draft_table("limit", profileRef=FROM_GIT))
-    until(lambda: site.would_inject("limit"), "the webhook")
-    limits = [{"type": "Pod", "max": {"memory": "256Mi"}}]  # All of it is the server's.
-    site.apply({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "tight"}, "spec": {"limits": limits}})
-
-    def is_enforced():
-        try:
-            site.would_inject("limit")
-        except CommandError as error:
-            return "per Pod" in str(error)
-
-    try:
-        until(is_enforced, "the limit")
-        site.kubectl("scale", "deployment/limit", "--replicas=1")
-        [pod] = site.ready_pods("limit")
-        status = site.reason("limit", "Degraded", "InjectionFailed")
-    finally:
-        site.kubectl("delete", "limitrange", "tight")
-    assert containers(pod) == ["modelserver"]
-    assert "maximum memory usage per Pod" in status["Degraded"]["message"]
 
 
 def test_a_pod_that_the_stopped_webhook_missed_serves_and_is_told_apart(site):

@@ -7,7 +7,7 @@ import json
 
 import pytest
 
-from hack.demo.kubectl import IMAGE, until
+from hack.demo.kubectl import IMAGE, CommandError, until
 from tests.e2e.site import (
     FROM_GIT,
     QUICK_TUNING,
@@ -33,14 +33,9 @@ def custom(site, group, kind, name, spec):
         "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
     }
     metadata = {"name": f"{plural}.{group}"}
-    site.apply(
-        {
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": metadata,
-            "spec": definition,
-        }
-    )
+    crd = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "spec": definition}
+    # On the server, as another test may be making it just now.
+    site.kubectl("apply", "--server-side", "-f", "-", stdin=json.dumps(crd | {"metadata": metadata}))
     until(lambda: plural in site.kubectl("api-resources", f"--api-group={group}"), "the CRD")
     site.apply({"apiVersion": f"{group}/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 
@@ -109,6 +104,35 @@ def test_only_the_decode_role_of_a_disaggregated_set_is_touched(site):
         labels = {f"{DISAGGREGATED}/name": "split", f"{DISAGGREGATED}/role": role, f"{LWS}/name": f"split-{role}"}
         assert ("drafttable" in containers(create_pod(site, f"split-{role}", labels))) == (role == "decode")
     assert site.reason("split", "Ready", "Ready")["columns"]["applied"] == "1/1"
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "LeaderWorkerSet"])
+def test_where_a_limit_refuses_pods_with_the_sidecar_they_come_up_without_it(site, kind):
+    name = f"limit-{kind.lower()}"
+    template, makes_pods = pod_template(name), "Deployment" if kind == "Deployment" else "StatefulSet"
+    if kind == "LeaderWorkerSet":
+        spec = {"leaderWorkerTemplate": {"workerTemplate": template}}
+        custom(site, "leaderworkerset.x-k8s.io", kind, name, spec)
+        template["metadata"]["labels"] |= {f"{LWS}/name": name, f"{LWS}/worker-index": "0"}
+    site.apply(workload(name, template, 0, makes_pods), draft_table(name, kind=kind, profileRef=FROM_GIT))
+    limits = [{"type": "Pod", "max": {"memory": "256Mi"}}]  # All of it is the server's.
+    site.apply({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "tight"}, "spec": {"limits": limits}})
+
+    def is_enforced():
+        try:
+            site.would_inject(name, makes_pods)
+        except CommandError as error:
+            return "per Pod" in str(error)
+
+    try:
+        until(is_enforced, "the webhook and the limit")
+        site.kubectl("scale", f"{makes_pods}/{name}", "--replicas=1")
+        [pod] = site.ready_pods(name)
+        status = site.reason(name, "Degraded", "InjectionFailed")
+    finally:
+        site.kubectl("delete", "limitrange", "tight")
+    assert containers(pod) == ["modelserver"]
+    assert "maximum memory usage per Pod" in status["Degraded"]["message"]
 
 
 @pytest.mark.parametrize(

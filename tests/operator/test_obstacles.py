@@ -1,8 +1,8 @@
-"""Which of a pod's or a Job's events the status quotes."""
+"""Which of a pod's or its controller's events the status quotes."""
 
 import pytest
 
-from drafttable_operator.decide.obstacles import obstacle
+from drafttable_operator.decide.obstacles import obstacle, refusal
 from drafttable_operator.objects import timestamp
 from tests.operator.samples import NOW
 from tests.operator.world import World
@@ -19,6 +19,7 @@ def event(first_s, message, reason="FailedMount", last_s=None, count=1):
         "reason": reason,
         "message": message,
         "count": count,
+        "firstTimestamp": timestamp(NOW + first_s),
         "lastTimestamp": timestamp(NOW + (last_s or first_s)),
     }
 
@@ -58,6 +59,20 @@ def test_events_of_the_newer_api_have_their_time_and_count_elsewhere():
     series = {"count": 5, "lastObservedTime": timestamp(NOW + 9).replace("Z", ".250000Z")}
     pulled = event(0, "", "Pulled") | {"lastTimestamp": None, "eventTime": timestamp(NOW + 5)}
     assert obstacle([event(0, ABSENT), event(0, BUSY) | {"series": series}, pulled]) == BUSY
+
+
+@pytest.mark.parametrize(
+    ("made_s", "first_s", "last_s", "since_s"),
+    [
+        pytest.param(0, 10, 50, 10, id="refused ever since"),
+        pytest.param(10, 10, 10, 10, id="one pod made and the next refused"),
+        pytest.param(60, 10, 50, None, id="made in the end"),
+        pytest.param(30, 10, 50, 50, id="made, then refused again"),
+    ],
+)
+def test_since_when_a_stateful_sets_pods_are_refused(made_s, first_s, last_s, since_s):
+    events = [event(made_s, "made", "SuccessfulCreate"), event(first_s, "denied", "FailedCreate", last_s)]
+    assert refusal(events) == (since_s and (NOW + since_s, "denied"))
 
 
 def test_the_status_follows_a_jobs_pod_from_a_hiccup_to_its_cause_and_past_it():

@@ -1,4 +1,4 @@
-"""Why a Job or a pod does not start. A quota, a Pod Security level or a failing mount shows only in its events."""
+"""Why a pod is not made or does not start. A quota, a policy or a failing mount shows only in events."""
 
 from __future__ import annotations
 
@@ -23,8 +23,25 @@ def obstacle(events: Sequence[Object]) -> str | None:
     current = [each for each in events if each.get("reason") in BLOCKING and _last_seen(each) > moved_at]
     telling = [each for each in current if not VAGUE.search(each.get("message") or "")]
     lasting = [each for each in current if _count(each) >= VAGUE_PATIENCE]
-    latest = max(telling or lasting, key=lambda each: (_last_seen(each), each["metadata"]["name"]), default=None)
+    latest = max(telling or lasting, key=_order, default=None)
     return _ONE_TRY.sub("", latest.get("message") or latest["reason"])[:600] if latest else None
+
+
+def refusal(events: Sequence[Object]) -> tuple[float, str] | None:
+    """Since when a StatefulSet's pods are refused, and why, if none has been made since."""
+    made_at = max((_last_seen(each) for each in events if each.get("reason") == "SuccessfulCreate"), default=0)
+    failures = [each for each in events if each.get("reason") == "FailedCreate" and _last_seen(each) >= made_at]
+    if not failures:
+        return None
+    latest = max(failures, key=_order)
+    first_at = seconds(latest.get("firstTimestamp") or latest.get("eventTime"))
+    # A refusal that comes back is counted in its old event, which does not say when it came back.
+    return first_at if first_at > made_at else _last_seen(latest), latest.get("message") or ""
+
+
+def _order(event: Object) -> tuple[float, str]:
+    """Times are whole seconds. A name ends with the nanosecond at which the event first came."""
+    return _last_seen(event), event["metadata"]["name"]
 
 
 def _last_seen(event: Object) -> float:

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import base64
+import contextlib
+from dataclasses import replace
 
 from drafttable.errors import InputError
 from drafttable.profile import Profile
 from drafttable_operator.api.spec import API_VERSIONS, DraftTable, KeyRef
+from drafttable_operator.decide.obstacles import refusal
 from drafttable_operator.manifests.parts import config_map_sources
 from drafttable_operator.objects import Object, dig
 from drafttable_operator.runtime.context import Context
-from drafttable_operator.runtime.kube import CONFIG_MAPS, Kind
+from drafttable_operator.runtime.kube import CONFIG_MAPS, EVENTS, ApiError, Kind
 from drafttable_operator.workload import Target, UnsupportedError, Workload
+
+SETS_ASKED = 3
+"""Of a target's StatefulSets that lack pods. What refuses one's pods is likely to refuse the others' too."""
 
 
 class References:
@@ -29,7 +35,18 @@ class References:
             found = await self._context.kube.get(kind.path(self._namespace, ref.name))
         if not found:
             raise UnsupportedError("TargetNotFound", f"{target} does not exist in namespace {self._namespace}")
-        return Workload.of(resource, found)
+        workload = Workload.of(resource, found)
+        return replace(workload, refusal=workload.refusal or await self._refusal_of_sets(target))
+
+    async def _refusal_of_sets(self, target: Target) -> tuple[float, str] | None:
+        sets = self._context.store.workloads["StatefulSet"].in_group(target)
+        short = [each for each in sets if (dig(each, "status", "replicas") or 0) < each["spec"].get("replicas", 1)]
+        for each in short[:SETS_ASKED]:
+            with contextlib.suppress(ApiError):
+                about = f"involvedObject.uid={each['metadata']['uid']}"
+                if found := refusal(await self._context.kube.items(EVENTS.path(self._namespace), fieldSelector=about)):
+                    return found
+        return None
 
     async def profile(self, ref: KeyRef) -> Profile:
         content = await self.content(ref, "spec.profileRef")

@@ -12,7 +12,7 @@ from drafttable_operator.decide.tuning import Job
 from drafttable_operator.objects import Object, dig
 from drafttable_operator.pods import Pod
 from drafttable_operator.runtime import kube
-from drafttable_operator.workload import Target
+from drafttable_operator.workload import Target, target_of_set
 
 T = TypeVar("T")
 Key = tuple[str, str]
@@ -112,8 +112,12 @@ class Store:
             wake(key)
             wake(target)
 
-        def workloads(kind: kube.Kind, name: str) -> Shelf[Object]:
-            return Shelf(kind, _slim, lambda key, _: Target(key[0], name, key[1]), on_change)
+        def deployment(key: Key, _: Object) -> Target:
+            return Target(key[0], "Deployment", key[1])
+
+        def on_set_change(group: Target | None, key: Key) -> None:
+            for target in {group, Target(key[0], "StatefulSet", key[1])}:
+                wake(target)
 
         def owner(key: Key, obj: Object) -> Key:
             return key[0], dig(obj, "metadata", "labels", naming.OWNER_LABEL)
@@ -121,8 +125,8 @@ class Store:
         ours = naming.OWNER_LABEL
         self.draft_tables = Shelf(kube.DRAFT_TABLES, _slim, _target_of, on_own_change)
         self.workloads = {
-            "Deployment": workloads(kube.DEPLOYMENTS, "Deployment"),
-            "StatefulSet": workloads(kube.STATEFUL_SETS, "StatefulSet"),
+            "Deployment": Shelf(kube.DEPLOYMENTS, _slim, deployment, on_change),
+            "StatefulSet": Shelf(kube.STATEFUL_SETS, _slim, lambda _, obj: target_of_set(obj), on_set_change),
         }
         self.config_maps = Shelf(kube.CONFIG_MAPS, _slim, owner, on_change, ours)
         self.jobs = Shelf(kube.JOBS, Job.of, lambda key, job: (key[0], job.owner), on_change, ours)
