@@ -125,6 +125,7 @@ class Workload:
     """Whether old pods stay when its template changes, so that `kubectl rollout restart` would not do."""
     refusal: tuple[float, str] | None = None
     """Since when the API server refuses its new pods, and why. Only a Deployment's own status tells."""
+    refusal_is_of_workers: bool = False
 
     @classmethod
     def of(cls, resource: DraftTable, obj: Object) -> Workload:

@@ -111,10 +111,14 @@ def test_where_a_limit_refuses_pods_with_the_sidecar_they_come_up_without_it(sit
     name = f"limit-{kind.lower()}"
     template, makes_pods = pod_template(name), "Deployment" if kind == "Deployment" else "StatefulSet"
     if kind == "LeaderWorkerSet":
-        spec = {"leaderWorkerTemplate": {"workerTemplate": template}}
+        spec = {"leaderWorkerTemplate": {"size": 2, "workerTemplate": template}}
         custom(site, "leaderworkerset.x-k8s.io", kind, name, spec)
-        template["metadata"]["labels"] |= {f"{LWS}/name": name, f"{LWS}/worker-index": "0"}
+        group = {f"{LWS}/name": name, f"{LWS}/group-index": "0"}
+        template["metadata"]["labels"] |= group | {f"{LWS}/worker-index": "1"}
     site.apply(workload(name, template, 0, makes_pods), draft_table(name, kind=kind, profileRef=FROM_GIT))
+    if kind == "LeaderWorkerSet":  # The leader gets in, and only its worker is refused.
+        site.reason(name, "Tuned", "ProfileRef")
+        assert "drafttable" in containers(create_pod(site, "leader", group | {f"{LWS}/worker-index": "0"}))
     limits = [{"type": "Pod", "max": {"memory": "256Mi"}}]  # All of it is the server's.
     site.apply({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "tight"}, "spec": {"limits": limits}})
 

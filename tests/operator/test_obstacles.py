@@ -11,17 +11,22 @@ BUSY = 'MountVolume.SetUp failed for volume "a" : failed to sync configmap cache
 ABSENT = 'MountVolume.SetUp failed for volume "a" : configmap "absent" not found'
 NO_SECRET = 'MountVolume.SetUp failed for volume "b" : secret "token" not found'
 SUMMED_UP = "Unable to attach or mount volumes: unmounted volumes=[a]: timed out waiting for the condition"
+IN_USE = 'Multi-Attach error for volume "weights" Volume is already used by pod(s) server'
 
 
 def event(first_s, message, reason="FailedMount", last_s=None, count=1):
     return {
-        "metadata": {"name": f"pod.{first_s:016x}"},
+        "metadata": {"name": f"pod.{first_s:016x}", "creationTimestamp": timestamp(NOW + first_s)},
         "reason": reason,
         "message": message,
         "count": count,
         "firstTimestamp": timestamp(NOW + first_s),
         "lastTimestamp": timestamp(NOW + (last_s or first_s)),
     }
+
+
+def attached(at_s, volume):
+    return event(at_s, f'AttachVolume.Attach succeeded for volume "{volume}" ', "SuccessfulAttachVolume")
 
 
 @pytest.mark.parametrize(
@@ -35,7 +40,9 @@ def event(first_s, message, reason="FailedMount", last_s=None, count=1):
         pytest.param([event(0, ABSENT), event(9, SUMMED_UP, count=9)], ABSENT, id="a summary hides no cause"),
         pytest.param([event(0, ABSENT, last_s=99), event(1, NO_SECRET)], ABSENT, id="one of two is put right"),
         pytest.param([event(0, ABSENT), event(9, "the image", "Pulling")], None, id="it is put right"),
-        pytest.param([event(0, "", "SuccessfulAttachVolume"), event(1, ABSENT)], ABSENT, id="it stops further on"),
+        pytest.param([event(0, IN_USE, "FailedAttachVolume"), attached(9, "weights")], None, id="it is attached"),
+        pytest.param([event(0, IN_USE, "FailedAttachVolume"), attached(9, "cache")], IN_USE, id="another is attached"),
+        pytest.param([attached(0, "a"), event(1, ABSENT)], ABSENT, id="it stops further on"),
     ],
 )
 def test_the_cause_that_holds_now_is_quoted(events, expected):
@@ -73,6 +80,15 @@ def test_events_of_the_newer_api_have_their_time_and_count_elsewhere():
 def test_since_when_a_stateful_sets_pods_are_refused(made_s, first_s, last_s, since_s):
     events = [event(made_s, "made", "SuccessfulCreate"), event(first_s, "denied", "FailedCreate", last_s)]
     assert refusal(events) == (since_s and (NOW + since_s, "denied"))
+
+
+def test_a_refusal_that_comes_back_after_its_event_expired_is_new():
+    again = event(9000, "denied", "FailedCreate") | {"firstTimestamp": timestamp(NOW)}
+    assert refusal([again]) == (NOW + 9000, "denied")
+
+
+def test_a_refused_claim_is_no_refused_pod():
+    assert refusal([event(1, "create Pod a-0 failed error: failed to create PVC b: denied", "FailedCreate")]) is None
 
 
 def test_the_status_follows_a_jobs_pod_from_a_hiccup_to_its_cause_and_past_it():

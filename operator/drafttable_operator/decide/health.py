@@ -70,7 +70,8 @@ def heed_refusal(resource: DraftTable, record: Record, workload: Workload, pods:
         is_ours = _fits_without_sidecar(quota, image)
     else:
         names_us = image.name in why or naming.INSTALL_CONTAINER in why
-        is_ours = bool(POLICY.search(why)) and (names_us or all(pod.config != record.config for pod in pods))
+        alike = [pod for pod in pods if pod.is_worker == workload.refusal_is_of_workers]
+        is_ours = bool(POLICY.search(why)) and (names_us or all(pod.config != record.config for pod in alike))
     if not is_ours or since < int(record.injecting_since or 0):
         return record
     message = f"the API server refuses new pods of {workload.target}: {why[:600].strip().rstrip('.')}. {HALTED}"

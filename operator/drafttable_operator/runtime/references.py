@@ -14,7 +14,7 @@ from drafttable_operator.manifests.parts import config_map_sources
 from drafttable_operator.objects import Object, dig
 from drafttable_operator.runtime.context import Context
 from drafttable_operator.runtime.kube import CONFIG_MAPS, EVENTS, ApiError, Kind
-from drafttable_operator.workload import Target, UnsupportedError, Workload
+from drafttable_operator.workload import Target, UnsupportedError, Workload, is_worker
 
 SETS_ASKED = 3
 """Of a target's StatefulSets that lack pods. What refuses one's pods is likely to refuse the others' too."""
@@ -35,18 +35,18 @@ class References:
             found = await self._context.kube.get(kind.path(self._namespace, ref.name))
         if not found:
             raise UnsupportedError("TargetNotFound", f"{target} does not exist in namespace {self._namespace}")
-        workload = Workload.of(resource, found)
-        return replace(workload, refusal=workload.refusal or await self._refusal_of_sets(target))
+        return await self._with_refusal_of_sets(Workload.of(resource, found))
 
-    async def _refusal_of_sets(self, target: Target) -> tuple[float, str] | None:
-        sets = self._context.store.workloads["StatefulSet"].in_group(target)
+    async def _with_refusal_of_sets(self, workload: Workload) -> Workload:
+        sets = self._context.store.workloads["StatefulSet"].in_group(workload.target)
         short = [each for each in sets if (dig(each, "status", "replicas") or 0) < each["spec"].get("replicas", 1)]
         for each in short[:SETS_ASKED]:
             with contextlib.suppress(ApiError):
                 about = f"involvedObject.uid={each['metadata']['uid']}"
                 if found := refusal(await self._context.kube.items(EVENTS.path(self._namespace), fieldSelector=about)):
-                    return found
-        return None
+                    of_workers = is_worker(each["spec"]["template"])
+                    return replace(workload, refusal=found, refusal_is_of_workers=of_workers)
+        return workload
 
     async def profile(self, ref: KeyRef) -> Profile:
         content = await self.content(ref, "spec.profileRef")
