@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from hack.demo.kubectl import ROOT, CommandError, run, until
-from tests.e2e.site import Site
+from tests.e2e.site import FROM_GIT, Site, draft_table, pod_template, workload
 
 QUICK = [
     "--set=crds.install=false",
@@ -38,6 +38,10 @@ def crd(cluster):
 def shared_site(crd):
     site = Site(f"e2e-{uuid.uuid4().hex[:6]}").create()
     site.install(*QUICK)
+    # The Service routes a moment after the operator is ready, and until then every pod is admitted as it is.
+    site.apply(workload("probe", pod_template("probe"), 0), draft_table("probe", profileRef=FROM_GIT))
+    until(lambda: site.would_inject("probe"), "the webhook")
+    site.kubectl("delete", "drafttable/probe", "deployment/probe")
     yield site
     site.remove()
 

@@ -64,8 +64,11 @@ def test_a_crash_on_the_canary_is_remembered_for_the_whole_fleet(site):
 def test_a_collapse_is_reported_and_stays_on_its_replica(site):
     resource = draft_table("fall", profileRef=FROM_GIT, adaptation=QUICK_LEARNING | {"exploreEvery": 5})
     sound, fallen = site.serve_with(resource, pod_template("fall"), replicas=2)
-    with Traffic(url(sound), REPETITIVE, 2), Traffic(url(fallen), CREATIVE, 2):
-        status = site.reason("fall", "Degraded", "AcceptanceCollapse")
+    site.wait_for("fall", lambda status: status["replicaCounts"]["applied"] == 2, "both replicas")
+    with Traffic(url(sound), REPETITIVE, 2):
+        until(lambda: sidecar(sound)["reviews"], "evidence that the traffic has not changed")
+        with Traffic(url(fallen), CREATIVE, 2):
+            status = site.reason("fall", "Degraded", "AcceptanceCollapse")
     assert [each["name"] for each in status["replicas"] if "fault" in each] == [fallen["metadata"]["name"]]
     until(lambda: Table.parse(sidecar(fallen)["table"]).length_at(2) == 0, "the replica to back off")
     assert Table.parse(sidecar(sound)["table"]).length_at(2) > 0

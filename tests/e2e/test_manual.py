@@ -19,7 +19,8 @@ def test_the_readme_leads_from_the_guide_to_a_tuned_deployment(crd, tmp_path, mo
 
     def here(text):
         text = text.replace("llm-d-optimized-baseline", site.name).replace("--timeout=2h", "--timeout=8m")
-        return text.replace("registry.example.com/drafttable", f"{repository},image.tag={tag},crds.install=false")
+        values = f"{repository},image.tag={tag},crds.install=false,webhook.timeoutSeconds=30"
+        return text.replace("registry.example.com/drafttable", values)
 
     example = "examples/optimized-baseline.yaml"
     (tmp_path / example).write_text(here((ROOT / example).read_text()))

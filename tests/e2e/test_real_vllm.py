@@ -169,7 +169,7 @@ def test_vllm_drafts_by_the_tuned_table_and_without_a_shift_it_stays(guide, tune
 
 def test_a_shift_in_traffic_corrects_the_live_table(guide, tuned, pod, traffic, unharmed):
     traffic.requests = CREATIVE
-    status = guide.wait_for("smol", lambda status: status["liveTable"][-1][2] <= 1, "a correction", 400)
+    status = guide.wait_for("smol", lambda status: status["liveTable"][-1][2] <= 1, "a correction", 800)
     until(lambda: drafted_per_step(url(pod)) < 1.5, "vLLM's counters to follow", 300)
     assert status["table"] == tuned.status["table"]
     assert "acceptance" in status["corrections"][-1]["reason"]

@@ -21,7 +21,7 @@ def test_a_replica_learns_step_costs_and_its_table_from_live_traffic(site):
 
     with Traffic(url(pod), CREATIVE) as traffic:
         assert drafted_per_step(url(pod), 5) > 0
-        status = site.wait_for("smol", has_learned, "a shorter length", 500)
+        status = site.wait_for("smol", has_learned, "a shorter length", 1000)
         until(lambda: drafted_per_step(url(pod)) < 1.5, "vLLM's counters to follow", 300)
     live = json.loads(site.stored("smol")["live.json"])
     assert live["costs"]

@@ -120,7 +120,8 @@ def test_a_job_that_cannot_mount_a_volume_says_so(site):
     template = pod_template("mount")
     template["spec"]["volumes"][0]["configMap"]["name"] = "absent"
     site.apply(workload("mount", template, 0), draft_table("mount"))
-    assert '"absent" not found' in site.reason("mount", "Degraded", "JobCannotStart")["Ready"]["message"]
+    status = site.wait_for("mount", lambda status: '"absent" not found' in status["Ready"]["message"], "the cause")
+    assert status["Degraded"]["reason"] == "JobCannotStart"
 
 
 def test_missing_prompts_cost_no_job(site):
@@ -135,7 +136,8 @@ def test_missing_prompts_cost_no_job(site):
 )
 def test_a_server_that_cannot_work_fails_once_with_the_cause(site, name, flags, spec, cause):
     tuning(site, name, *flags, **spec)
-    status = site.wait_for(name, lambda status: status["Degraded"]["status"] == "True", "a failure")
+    status = site.wait_for(name, lambda status: status.get("tuning", {}).get("phase") == "Failed", "a failure")
+    assert status["Degraded"]["status"] == "True"
     assert cause in status["Ready"]["message"]
     assert "Next try" not in status["Ready"]["message"]
     assert not site.would_inject(name)

@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import threading
+import time
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlencode
@@ -130,21 +131,22 @@ def query(chart, exporters, tmp_path_factory):
     command = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=warn"]
     command += [f"--web.listen-address={address}", "--scrape.discovery-reload-interval=100ms"]
 
-    def ask(expression):
+    def ask(at, expression):
         for name, value in VARIABLES.items():
             expression = expression.replace(name, value)
-        answer = json.loads(fetch(f"http://{address}/api/v1/query?{urlencode({'query': expression})}"))
+        answer = json.loads(fetch(f"http://{address}/api/v1/query?{urlencode({'query': expression, 'time': at})}"))
         return [each["metric"] for each in answer["data"]["result"]]
 
     def has_two_scrapes_of_each():
+        """Returns when. Queries keep to that moment, as a later scrape may time out and mark every series stale."""
         assert prometheus.poll() is None
+        at = time.time() - 2  # No scrape from before then is still under way.
         with contextlib.suppress(OSError):
-            return len(ask("sum_over_time(up[5m]) >= 2 and up == 1")) == 1 + 2 * len(PODS)
+            return len(ask(at, "sum_over_time(up[5m]) >= 2 and up == 1")) == 1 + 2 * len(PODS) and at
 
     with subprocess.Popen(command, cwd=folder, env=environment()) as prometheus:
         try:
-            until(has_two_scrapes_of_each, "Prometheus to scrape")
-            yield ask
+            yield functools.partial(ask, until(has_two_scrapes_of_each, "Prometheus to scrape"))
         finally:
             prometheus.kill()
 
