@@ -24,7 +24,7 @@ from drafttable_sidecar.memory import Memory
 from drafttable_sidecar.observer import STALE_S, Observer
 
 CONFIRM_S = 10
-"""The engine gets this long to pick up a new table before the replica counts as not following."""
+"""The engine gets this long to pick up a correction before the replica counts as not following."""
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +55,7 @@ class Controller:
         self._adapting: _Adapting | None = None
         self._adapting_to: tuple[str, Engine] | None = None
         self._control_ids: deque[str] = deque(maxlen=3)
+        self._confirming: str | None = None
         self._confirmed_at = float("-inf")
         self.report = ReplicaReport(state="Starting", message="the sidecar has just started", pod=pod_name)
 
@@ -86,6 +87,9 @@ class Controller:
         # A table for another drafter would be a guess, so such an engine keeps the one it has.
         if same_boot and self._run_dir.read_control() != control:
             self._run_dir.write_control(control)
+        if bundle.id != self._confirming:  # That the engine followed the last one says nothing of this one.
+            self._confirming, self._confirmed_at = bundle.id, float("-inf")
+            self._control_ids.clear()
         # During trials each tick may bring a new control, and the reports are always one or two behind.
         self._control_ids.append(control.id)
         if reports and all(report.control_id in self._control_ids for report in reports):

@@ -108,8 +108,7 @@ def test_a_new_table_reaches_a_running_replica_with_no_restart(site):
     [after] = site.pods("edit")
     assert "drafttable.dev/refresh" in after["metadata"]["annotations"]
     assert (traffic.failures, uids([after]), restarts(after)) == ([], uids([pod]), 0)
-    site.wait_for("edit", lambda status: status["replicas"][0].get("table") == [[1, 8, 1]], "the new table")
-    site.reason("edit", "Ready", "Ready")
+    assert site.reason("edit", "Ready", "Ready")["replicas"][0]["table"] == [[1, 8, 1]]
 
 
 def test_without_the_seams_vllm_serves_as_configured_and_the_status_says_so(site):

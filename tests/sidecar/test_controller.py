@@ -66,8 +66,9 @@ def test_static_mode_goes_back_to_the_given_table_and_tries_nothing(repaired):
 
 def test_a_new_starting_table_replaces_the_learned_one(repaired):
     repaired.publish(table=Table.constant(2, 256))
-    assert repaired.stand_still().state == "Applied"
+    assert repaired.stand_still().message == "vLLM has not picked up the table yet"
     assert repaired.control.table == Table.constant(2, 256)
+    assert (repaired.run().state, repaired.report.table) == ("Applied", Table.constant(2, 256))
 
 
 def test_an_engine_with_other_settings_is_left_alone_until_it_restarts(repaired):
