@@ -169,11 +169,13 @@ def test_only_the_canary_tries_new_transitions_and_the_others_then_use_them(tmp_
     fleet, flags = Fleet(tmp_path, start), ["--acceptance=0.4", "--token-ms=5"]
     canary, other = fleet.pod("canary", *flags), fleet.pod("other", *flags)
     with Load(canary.port, 8), Load(other.port, 8):
-        report = until_length(canary.status_port, 8, {0})
+        until_length(canary.status_port, 8, {0})
         until(lambda: status(other.status_port).reviews, "a review on the other replica")
         assert steps_by_length(other.port).keys() == {3}
 
-        fleet.publish(merge(fleet.bundle, [report]))
+        # Until the last is through, which lengths the others may use depends on the order of the probes.
+        until(lambda: len(status(canary.status_port).safe_transitions) == 6, "every pair of the four lengths")
+        fleet.publish(merge(fleet.bundle, [status(canary.status_port)]))
         learned = until_length(other.status_port, 8, {0})
 
         [worker] = psutil.Process(other.sidecar.pid).children()
