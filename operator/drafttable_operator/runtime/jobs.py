@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Collection, Iterable
 
 from drafttable_operator import naming
@@ -14,7 +13,7 @@ from drafttable_operator.manifests.job import build_job
 from drafttable_operator.objects import dig
 from drafttable_operator.pods import Pod
 from drafttable_operator.runtime.context import Context
-from drafttable_operator.runtime.kube import EVENTS, JOBS, PODS, ApiError
+from drafttable_operator.runtime.kube import JOBS, PODS, ApiError, events_about
 from drafttable_operator.runtime.store import Key
 from drafttable_operator.workload import Workload
 
@@ -58,7 +57,8 @@ class Jobs:
             log = await self._log(pod, job) if pod and started else ""
         except ApiError as error:  # A node that is gone gives no answer at all.
             return Run(job, pod, event=str(error))
-        run = Run.of(job, pod, log, await self._warning(pod.uid if pod else job.uid) if slow else None)
+        events = await events_about(self._kube, self._namespace, pod.uid if pod else job.uid) if slow else []
+        run = Run.of(job, pod, log, obstacle(events))
         if job.ended_at:
             self._ended = {each.uid: self._ended[each.uid] for each in self.all() if each.uid in self._ended}
             self._ended[job.uid] = run
@@ -117,9 +117,3 @@ class Jobs:
                 raise
             return ""
         return log.decode(errors="replace")
-
-    async def _warning(self, uid: str) -> str | None:
-        with contextlib.suppress(ApiError):
-            found = await self._kube.items(EVENTS.path(self._namespace), fieldSelector=f"involvedObject.uid={uid}")
-            return obstacle(found)
-        return None

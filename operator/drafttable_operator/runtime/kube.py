@@ -124,3 +124,11 @@ def _message(data: bytes) -> str:
         return " ".join([status["message"], *(each for each in causes if each not in status["message"])])[:1000]
     except (ValueError, KeyError, AttributeError):
         return data[:300].decode(errors="replace")
+
+
+async def events_about(kube: Kube, namespace: str, uid: str) -> list[Object]:
+    """Events only explain, so it is no error if they cannot be read."""
+    try:
+        return await kube.items(EVENTS.path(namespace), fieldSelector=f"involvedObject.uid={uid}")
+    except ApiError:
+        return []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import contextlib
 from dataclasses import replace
 
 from drafttable.errors import InputError
@@ -13,7 +12,7 @@ from drafttable_operator.decide.obstacles import refusal
 from drafttable_operator.manifests.parts import config_map_sources
 from drafttable_operator.objects import Object, dig
 from drafttable_operator.runtime.context import Context
-from drafttable_operator.runtime.kube import CONFIG_MAPS, EVENTS, ApiError, Kind
+from drafttable_operator.runtime.kube import CONFIG_MAPS, Kind, events_about
 from drafttable_operator.workload import Target, UnsupportedError, Workload, is_worker
 
 SETS_ASKED = 3
@@ -41,11 +40,8 @@ class References:
         sets = self._context.store.workloads["StatefulSet"].in_group(workload.target)
         short = [each for each in sets if (dig(each, "status", "replicas") or 0) < each["spec"].get("replicas", 1)]
         for each in short[:SETS_ASKED]:
-            with contextlib.suppress(ApiError):
-                about = f"involvedObject.uid={each['metadata']['uid']}"
-                if found := refusal(await self._context.kube.items(EVENTS.path(self._namespace), fieldSelector=about)):
-                    of_workers = is_worker(each["spec"]["template"])
-                    return replace(workload, refusal=found, refusal_is_of_workers=of_workers)
+            if found := refusal(await events_about(self._context.kube, self._namespace, each["metadata"]["uid"])):
+                return replace(workload, refusal=found, refusal_is_of_workers=is_worker(each["spec"]["template"]))
         return workload
 
     async def profile(self, ref: KeyRef) -> Profile:
