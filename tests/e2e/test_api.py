@@ -4,13 +4,15 @@ import json
 import re
 import subprocess
 import time
+from urllib.error import HTTPError
 
 import pytest
 import yaml
 
 from hack.demo.kubectl import DEMO, ROOT, CommandError, run, until
+from hack.demo.traffic import fetch
 from tests.e2e.conftest import QUICK
-from tests.e2e.site import FROM_GIT, Site, draft_table, pod_template, restarts, workload
+from tests.e2e.site import FROM_GIT, Site, draft_table, pod_template, restarts, url, workload
 
 
 def dry_run(*objects):
@@ -111,6 +113,18 @@ def test_the_operator_is_quiet_and_writes_nothing_while_nothing_changes(site):
     assert all({"time", "level", "message"} <= json.loads(line).keys() for line in lines)
 
 
+def complaint_of(operator):
+    """Why its liveness probe fails. Empty while it passes or nothing listens."""
+    try:
+        if "podIP" in operator["status"]:
+            fetch(f"{url(operator, 8080)}/healthz")
+    except HTTPError as error:
+        return error.read().decode()
+    except OSError:
+        pass
+    return ""
+
+
 def test_liveness_fails_when_the_watches_are_dead(crd):
     site = Site("e2e-blind").create()
     try:
@@ -122,12 +136,17 @@ def test_liveness_fails_when_the_watches_are_dead(crd):
         site.kubectl("replace", "-f", "-", stdin=json.dumps(role))
         site.kubectl("delete", "pod", site.operator()["metadata"]["name"])  # An open watch outlives its right.
 
-        def is_found_out():
+        def blinded():
+            """The operator's pod, after a change that it cannot see."""
             site.apply(workload("unseen", pod_template("unseen", f"--version={time.time()}"), 0))
-            pod = site.operator()
-            return pod["status"].get("containerStatuses") and restarts(pod)
+            return site.operator()
 
-        until(is_found_out, "a restart", 180)
-        assert "deployments" in site.kubectl("logs", "--previous", site.operator()["metadata"]["name"])
+        def is_found_out():
+            pod = blinded()
+            return "no events arrive for deployments" in complaint_of(pod) and pod
+
+        # Ask the probe itself: the kubelet may drop a dead container's log at any moment.
+        unwell = until(is_found_out, "the probe to fail", 180)
+        until(lambda: restarts(blinded()) > restarts(unwell), "a restart", 180)
     finally:
         site.remove()
