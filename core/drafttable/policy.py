@@ -258,7 +258,8 @@ class Policy:
         return changed(table, "", previous=state.table)
 
     def _probe(self, state: State, seen: Seen, outlook: Outlook, open_lengths: list[int]) -> list[int]:
-        if not self.is_canary or seen.idle or seen.failure or state.fault:
+        # A probe stays open while the engine is idle: the next request may finish one that the last began.
+        if not self.is_canary or seen.failure or state.fault:
             return []
         probe = state.control.probe
         pending = probe and pair_of(*probe) not in state.safety.safe | state.safety.failed

@@ -185,7 +185,12 @@ def die_with_the_sidecar(pod):
     pod.stand_still()
 
 
-@pytest.mark.parametrize("failure", [stall, die, die_with_the_sidecar])
+def die_after_a_lull(pod):
+    pod.stand_still(5, running=0)
+    die(pod)
+
+
+@pytest.mark.parametrize("failure", [stall, die, die_with_the_sidecar, die_after_a_lull])
 def test_a_probe_that_stops_the_engine_is_never_tried_again_by_anyone(probing, failure):
     pair = pair_of(*probing.control.probe)
     failure(probing)
@@ -200,7 +205,14 @@ def test_a_probe_that_stops_the_engine_is_never_tried_again_by_anyone(probing, f
 
 def test_an_idle_engine_is_not_stalled(probing):
     report = probing.stand_still(10 * STALL_S, running=0)
-    assert (report.unsafe_transitions, probing.control.probe, probing.control.trial) == ([], [], None)
+    assert (report.state, report.unsafe_transitions, probing.control.trial) == ("Applied", [], None)
+
+
+def test_no_probe_is_opened_without_traffic(tmp_path):
+    pod = Pod(tmp_path, "canary", profile=None, canary="canary")
+    pod.stand_still(5, running=0)
+    assert pod.control.probe == []
+    assert pod.run_until(lambda _: pod.control.probe)
 
 
 def test_a_probe_that_cannot_be_written_down_is_not_made(tmp_path, monkeypatch):
