@@ -26,11 +26,14 @@ from drafttable_operator.runtime.settings import VARIABLE, Settings
 from drafttable_operator.runtime.store import Store
 from drafttable_operator.runtime.workers import Workers
 
+ROUTING_S = 10
+"""From when the operator is ready until its probe has said so and the Service routes to it."""
+
 
 async def run(settings: Settings, folder: Path) -> None:
     store = Store(wake=lambda who: workers.wake(who))
     async with sidecars.session() as http:
-        context = Context(settings, Kube(), store, Admission(store), http)
+        context = Context(settings, Kube(), store, Admission(store), http, webhook_is_up=False)
         workers: Workers = Workers(context)
         audit = Audit(context.kube, store, context.namespaces)
         certificate = Certificate(context.kube, settings, folder)
@@ -43,11 +46,19 @@ async def run(settings: Settings, folder: Path) -> None:
         def ready() -> str | None:
             return None if listening.is_set() and workers.caught_up else "starting"
 
+        async def await_routing() -> None:
+            while ready():
+                await asyncio.sleep(0.5)
+            await asyncio.sleep(ROUTING_S)
+            context.webhook_is_up = True
+
         runner = await web.serve(settings.http_port, workers.statuses, live, ready)
         await audit.synced.wait()
         await certificate.ready.wait()
         workers.start()
+        routing = asyncio.create_task(await_routing())
         await _run_kopf(context, certificate.path, listening)
+        routing.cancel()
         await runner.cleanup()
 
 

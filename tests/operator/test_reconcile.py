@@ -52,6 +52,14 @@ def test_evictions_stop_when_the_webhook_misses_every_replacement_and_go_on_when
     assert world.run(2000, 200).reason("Ready") == "Ready"
 
 
+def test_an_operator_that_has_just_started_evicts_nothing_until_its_webhook_is_up():
+    world = World(rollout="Automatic", tuning={"policy": "Never"})
+    world.context.webhook_is_up = world.webhook_answers = False
+    assert (world.run(60).evictions, "webhook is up" in world.message("Applied")) == (0, True)
+    world.context.webhook_is_up = world.webhook_answers = True
+    assert (world.run(300).evictions, world.reason("Ready")) == (2, "Ready")
+
+
 @pytest.mark.parametrize("change", [{"suspend": True}, {"mode": "Recommend"}])
 def test_running_replicas_are_told_to_stop_adapting_and_none_boots_with_the_table(change):
     world = tuned()
@@ -89,6 +97,21 @@ def test_a_log_that_cannot_be_read_keeps_the_old_table_in_service(code):
     assert (world.run(60).reason("Degraded"), world.injected_of(2)) == ("ResultUnreadable", 2)
     world.errors.clear()
     assert world.run(30).reason("Degraded") == "NoDrafter"
+
+
+def test_one_failed_read_of_a_fresh_result_is_no_fault():
+    world = World().run(60).finish_job()
+    world.errors["log"] = ApiError(0, "the node does not answer")
+    assert (world.run(4, 2).reason("Tuned"), world.reason("Degraded")) == ("Tuning", "AsExpected")
+    world.errors.clear()
+    assert world.run(2, 2).reason("Tuned") == "Tuned"
+
+
+def test_a_job_that_ends_before_its_pod_is_seen_keeps_its_profile():
+    world = World()
+    world.pod_watch_lags = True
+    assert world.run(30).finish_job().run(30).reason("Tuned") == "Tuned"
+    assert (world.bundle.profile, world.jobs_created) == (PROFILE, 1)
 
 
 def test_a_profile_is_recovered_from_its_job_though_the_server_has_changed_since():

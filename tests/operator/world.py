@@ -30,7 +30,7 @@ class World:
         self.webhook_answers = self.has_spare_gpu = True
         self.boot_s, self.evictions, self.jobs_created = 30, 0, 0
         self.errors, self.learned, self.events = {}, {}, []
-        self.refuses_our_pods = None
+        self.refuses_our_pods, self.pod_watch_lags = None, False
         self.deployment, self.resource = deployment(), example("optimized-baseline")
         self.resource["metadata"] |= {"uid": "resource", "generation": 0, "creationTimestamp": timestamp(NOW)}
         self.edit(**spec)
@@ -42,7 +42,8 @@ class World:
         self._store = Store(lambda _: None)
         self._admission = Admission(self._store)
         settings = Settings(name="operator", namespace=NAMESPACE, webhook_configuration="hook")
-        self._reconciler = Reconciler(Context(settings, self, self._store, self._admission, None), KEY)
+        self.context = Context(settings, self, self._store, self._admission, None)
+        self._reconciler = Reconciler(self.context, KEY)
         self._reconciler._sidecars = self
 
     def edit(self, **spec):
@@ -112,7 +113,7 @@ class World:
             pod["status"] = {"phase": "Running", "conditions": [{"type": "Ready", "status": str(ready[name])}]}
         self.deployment["status"]["readyReplicas"] = sum(ready.values())
         for shelf, objects in (
-            (self._store.pods, self.replicas | self.job_pods),
+            (self._store.pods, self.replicas | ({} if self.pod_watch_lags else self.job_pods)),
             (self._store.jobs, self.jobs),
             (self._store.config_maps, self.config_maps),
             (self._store.workloads["Deployment"], {self.deployment["metadata"]["name"]: self.deployment}),

@@ -28,7 +28,12 @@ def after_eviction(record: Record, standings: Sequence[Standing]) -> Evictions:
 
 
 def next_eviction(
-    workload: Workload, standings: Sequence[Standing], pods: Sequence[Pod], record: Record, now: float
+    workload: Workload,
+    standings: Sequence[Standing],
+    pods: Sequence[Pod],
+    record: Record,
+    now: float,
+    webhook_is_up: bool = True,
 ) -> tuple[Pod | None, Finding | None]:
     """The pod to evict now, if any, and what to say instead of asking the user to restart pods."""
     if record.halt:
@@ -52,4 +57,6 @@ def next_eviction(
             f"reach the operator's port 9443. They go on once this has helped: {restart_command(workload, due[:1], 0)}",
             True,
         )
+    if not webhook_is_up:
+        return None, Finding("RollingOut", f"{left}; the next goes when the operator's webhook is up")
     return due[0].pod, Finding("RollingOut", f"{left}; evicting pod {due[0].pod.name}")

@@ -24,6 +24,8 @@ from drafttable_operator.workload import Workload
 BACKOFF_S = (300, 1800)
 """The pauses before the second and third attempt. There is no fourth."""
 MOST_FAILURES = 6
+READING_S = 30
+"""For this long after a Job ends, a log that cannot be read is no fault."""
 WORTH_RETRYING = ("BootFailed", "EngineCrashed", "EngineStalled", "Interrupted", "InvalidProfile", "JobFailed")
 """Other failures would only happen again."""
 
@@ -159,6 +161,9 @@ def next_step(
         return Step(Finding("TooManyFailures", why, True), TuningStatus(phase="Failed"))
     attempt = 1
     if run and not run.failure:
+        if now < (run.job.ended_at or now) + READING_S:
+            status = TuningStatus(job=run.job.name, phase="Finishing", percent=99, attempt=run.job.attempt)
+            return Step(Finding("Tuning", f"Job {run.job.name} has ended; reading its result"), status)
         again = f"If its node is gone for good: kubectl -n {resource.namespace} delete job {run.job.name}"
         return Step(
             Finding("ResultUnreadable", f"cannot read the log of Job {run.job.name}: {run.event}. {again}", True)

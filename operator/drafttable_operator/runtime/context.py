@@ -21,6 +21,8 @@ class Context:
     admission: Admission
     http: aiohttp.ClientSession
     job_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    webhook_is_up: bool = True
+    """False after a start, until the API server can be expected to reach the webhook."""
 
     @property
     def namespaces(self) -> list[str | None]:

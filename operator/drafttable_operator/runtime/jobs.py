@@ -49,8 +49,7 @@ class Jobs:
         job = max(ours, key=lambda job: job.attempt)
         if job.uid in self._ended:
             return self._ended[job.uid]
-        pods = [pod for pod in self._context.store.pods.in_group(self._key) if pod.job_uid == job.uid]
-        pod = max(pods, key=lambda pod: pod.created_at, default=None)
+        pod = await self._pod(job)
         started = bool(pod and (pod.phase != "Pending" or job.ended_at))
         slow = not (started or job.ended_at) and now > job.created_at + SLOW_START_S
         try:
@@ -90,6 +89,13 @@ class Jobs:
                 if error.status not in (404, 409):
                     raise
             self._context.store.jobs.remove((self._namespace, job.name))
+
+    async def _pod(self, job: Job) -> Pod | None:
+        pods: Iterable[Pod] = self._context.store.pods.in_group(self._key)
+        if job.ended_at:  # Its outcome is read only once, and the store's pods may lag behind its Jobs.
+            selector = f"{naming.OWNER_LABEL}={job.owner}"
+            pods = map(Pod.of, await self._kube.items(PODS.path(self._namespace), labelSelector=selector))
+        return max((pod for pod in pods if pod.job_uid == job.uid), key=lambda pod: pod.created_at, default=None)
 
     async def _running(self, now: float) -> set[str]:
         running = set()

@@ -201,8 +201,8 @@ class Reconciler:
             await self._roll_out(this, standings)
 
     async def _roll_out(self, this: Pass, standings: list[replicas.Standing]) -> None:
-        record = this.kept.record
-        pod, finding = rollout.next_eviction(this.workload, standings, this.pods, record, this.now)
+        record, webhook_is_up = this.kept.record, self._context.webhook_is_up
+        pod, finding = rollout.next_eviction(this.workload, standings, this.pods, record, this.now, webhook_is_up)
         this.restarting = bool(finding and finding.reason == "RollingOut")
         if all(each.state == "Applied" for each in standings) and rollout.is_whole(this.workload, this.pods):
             self._note(this, None)
