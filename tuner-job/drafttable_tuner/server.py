@@ -22,6 +22,8 @@ from drafttable_tuner.process import GRACE_S, Child
 
 POLL_S = 0.01
 BOOT_POLL_S = 0.25
+FIRST_REPORT_S = 15
+"""From when the server answers. A busy disk can hold up the plugin's first write."""
 OUTPUT_TAIL_BYTES = 1 << 20
 
 T = TypeVar("T")
@@ -52,8 +54,9 @@ class Launcher:
             env = {**self.env, RUN_DIR_VARIABLE: name, SETTINGS_VARIABLE: str(folder / "settings.json")}
             log = self.log or folder / "vllm.log"
             with log.open("ab") as file:
+                log_start = file.tell()  # The child shares this offset, and may write at once.
                 child = Child(self.command, env, file)
-                server = Server(self, child, RunDir(folder), log, file.tell())
+                server = Server(self, child, RunDir(folder), log, log_start)
             grace_s = 2  # After a failure there is nothing worth waiting for, and a stalled engine would not end.
             try:
                 await server.start(purpose, settings.boot_only)
@@ -191,14 +194,16 @@ class Server:
         raise failure
 
     async def _expect_report(self) -> None:
-        await asyncio.sleep(2)
-        self._check_alive("BootFailed")
-        if not self._run_dir.read_reports():
-            raise TuningError(
-                "PluginNotLoaded",
-                "the server answers, but the plugin is not in its scheduler. Either another server has "
-                "the port, or --scheduler-cls names a class that does not extend vLLM's Scheduler",
-            )
+        for _ in range(round(FIRST_REPORT_S / BOOT_POLL_S)):
+            await asyncio.sleep(BOOT_POLL_S)
+            self._check_alive("BootFailed")
+            if self._run_dir.read_reports():
+                return
+        raise TuningError(
+            "PluginNotLoaded",
+            "the server answers, but the plugin is not in its scheduler. Either another server has "
+            "the port, or --scheduler-cls names a class that does not extend vLLM's Scheduler",
+        )
 
     def _is_serving(self) -> bool:
         return "Application startup complete" in self._output() and not self._run_dir.read_boot()

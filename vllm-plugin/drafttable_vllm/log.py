@@ -6,4 +6,5 @@ import sys
 
 def log(message: str) -> None:
     with contextlib.suppress(OSError, ValueError):
-        print(f"drafttable: {message}", file=sys.stderr, flush=True)
+        # The newline goes in the same write, or another thread's error could end up on this line.
+        print(f"drafttable: {message}\n", end="", file=sys.stderr, flush=True)
