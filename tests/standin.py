@@ -59,7 +59,7 @@ def parse():
     parser.add_argument("--uds")
     parser.add_argument("--child", action="store_true", help="start a worker that ignores SIGTERM")
     parser.add_argument("--quotes-prompts", action="store_true", help="and dies of the first")
-    for flag in ("mamba", "graphs", "no-seams", "no-tokenizer", "boot-error", "dies-speculating", "hangs-at-boot"):
+    for flag in ("mamba", "graphs", "no-seams", "no-tokenizer", "boot-error", "dies-speculating"):
         parser.add_argument(f"--{flag}", action="store_true")
     parser.set_defaults(ssl_certfile=None)
     return parser.parse_args()
@@ -271,9 +271,6 @@ async def main():
     config = EngineArgs.from_cli_args(flags).create_engine_config()
     if flags.child:
         subprocess.Popen(["sh", "-c", "trap '' TERM; while sleep 1; do :; done", *sys.argv])
-    if flags.hangs_at_boot:
-        print("INFO Waiting for the weights to download", flush=True)
-        await asyncio.Event().wait()
     graph_tokens = config.compilation_config.max_prefill_cudagraph_capture_tokens or 0
     if flags.boot_error or graph_tokens > flags.graphs_fit or (flags.dies_speculating and config.speculative_config):
         print("(EngineCore pid=7) ERROR [core.py:1] torch.OutOfMemoryError: CUDA out of memory.")

@@ -62,6 +62,7 @@ def runs(tmp_path_factory):
 
     plots = tmp_path_factory.mktemp("plots")
     every = ["--scenarios=all", "--loads=1,6", "--policies=drafttable,fixed2", "--recover-seconds=6"]
+    every += ["--seconds=1"]  # A pause of the machine must not swallow a whole phase.
     started = {
         "scenarios": start("scenarios", [*every, "--long-tokens=300", f"--plots={plots}"], "--graphs"),
         "main": start("main", ["--loads=4", "--policies=main", "--warm-up=1.2"], tuned=False),
@@ -106,7 +107,11 @@ def test_a_run_resumes_after_a_time_limit_and_after_ctrl_c(tmp_path, runs):
 
 def test_a_noisy_profile_is_used_with_a_note_and_serves_a_later_run(tmp_path, runs):
     flags = ["--loads=2", "--policies=tuned", "--repeats=1"]
-    first = Bench(tmp_path, flags, ["--noise=1.5", "--pace-ms=1"], tuned=False).start("--time-limit=0").finish()
+    first = (
+        Bench(tmp_path, flags, ["--noise=3", "--step-ms=200", "--pace-ms=1"], tuned=False)
+        .start("--time-limit=0")
+        .finish()
+    )
     assert first.result["cells"] == []
     (tmp_path / "later").mkdir()
     later = Bench(tmp_path / "later", [*flags, f"--profile={first.out}"], tuned=False).start().finish()

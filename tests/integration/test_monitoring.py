@@ -23,6 +23,7 @@ from drafttable_operator.manifests.pod import Injection, inject
 from drafttable_operator.runtime import web as operator_web
 from drafttable_sidecar import web as sidecar_web
 from hack.demo.kubectl import until
+from hack.demo.local import free_port
 from hack.demo.traffic import fetch
 from tests import scenes
 from tests.integration.programs import CHART, environment, of_kind, render, run
@@ -126,8 +127,7 @@ def query(chart, exporters, tmp_path_factory):
     ]
     timing = {"scrape_interval": "1s", "scrape_timeout": "1s"}
     (folder / "prometheus.yml").write_text(json.dumps({"global": timing, "scrape_configs": jobs}))
-    with contextlib.closing(ThreadingHTTPServer(("127.0.0.1", 0), None).socket) as spare:
-        address = f"127.0.0.1:{spare.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     command = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=warn"]
     command += [f"--web.listen-address={address}", "--scrape.discovery-reload-interval=100ms"]
 

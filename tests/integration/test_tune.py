@@ -118,10 +118,11 @@ def test_the_profile_is_the_engines_and_the_table_that_wins_is_served(run):
 
 
 def test_where_merely_having_a_table_costs_the_fixed_length_is_served(run):
-    profile = run.succeed("--acceptance=1", "--table-ms=15", options=[SHORTER, "--min-load=4"])
-    assert (profile.verdict.outcome, [load.concurrency for load in profile.verdict.loads]) == ("Fixed", [4])
+    # A batch of one cannot partly drain while the tuner is late with a request.
+    profile = run.succeed("--acceptance=1", "--table-ms=15", options=[SHORTER, "--max-load=1"])
+    assert (profile.verdict.outcome, [load.concurrency for load in profile.verdict.loads]) == ("Fixed", [1])
     assert "adaptation is paused" in run.stdout
-    assert float(re.search(r"([\d.]+)x fixed 2", run.stdout)[1]) == pytest.approx(50 / 65, abs=0.03)
+    assert float(re.search(r"([\d.]+)x fixed 2", run.stdout)[1]) == pytest.approx(27.5 / 42.5, abs=0.03)
     assert run.result("speculative-config") == {"method": "eagle3", "model": "drafter", "num_speculative_tokens": 2}
     assert run.served_lengths() == {2}
 
@@ -160,9 +161,11 @@ def test_where_guesses_never_pay_speculation_is_turned_off(run):
 def test_an_inconclusive_verdict_says_why_and_changes_nothing(run):
     run.out.mkdir()
     (run.out / "profile.json").write_text("an earlier result")
-    assert run.finish(run.start("--acceptance=1", "--load-noise=0.6", options=[SHORTER, "--min-load=4"])) == 0
+    assert run.finish(run.start("--acceptance=1", "--load-noise=0.9", options=[SHORTER, "--min-load=4"])) == 0
     assert "Inconclusive. Throughput was too noisy to tell" in run.stdout
     assert run.files() == {"profile.json": "an earlier result", "inconclusive": False}
+    verdict = json.loads((run.out / "inconclusive/profile.json").read_text())["verdict"]
+    assert [load["concurrency"] for load in verdict["loads"]] == [4]
     assert run.served_lengths(profile=run.out / "inconclusive", options=[SHORTER]) == {3}
 
 
@@ -179,9 +182,9 @@ def test_a_serving_configuration_that_does_not_boot_is_not_published(run):
     assert re.search("with the serving configuration, .*CUDA out of memory", message)
 
 
-@pytest.mark.parametrize(("flag", "said"), [("--stall=2,1", "no step for 5 s"), ("--crash=2,1", "illegal memory")])
+@pytest.mark.parametrize(("flag", "said"), [("--stall=2,1", "no step for 15 s"), ("--crash=2,1", "illegal memory")])
 def test_a_switch_that_takes_the_engine_down_is_recorded_and_never_made(run, flag, said):
-    profile = run.succeed(flag, "--max-num-seqs=8", options=[*QUICK, "--stall-timeout=5"])
+    profile = run.succeed(flag, "--max-num-seqs=8", options=[*QUICK, "--stall-timeout=15"])
     [unsafe] = profile.unsafe_transitions
     assert (unsafe.lengths, said in unsafe.outcome, profile.lengths) == ((2, 1), True, [0, 1, 2, 3])
     assert not {1, 2} <= set(Table.parse(run.result("table")).reach())
@@ -253,10 +256,10 @@ def test_bad_input_is_refused_before_a_server_starts(run):
 
 
 def test_a_deadline_ends_a_stuck_boot_with_vllms_last_words(run):
-    process = run.start("--hangs-at-boot", options=["--deadline=4"])
-    assert (run.finish(process), run.files()) == (1, {})
-    said = run.log.read_text().strip() or "nothing"  # A loaded machine may not have got that far.
-    assert f"the deadline of 4 s passed in phase Booting. vLLM last said: {said}" in run.stderr
+    said = "INFO Waiting for the weights to download"
+    stuck = ["sh", "-c", f"echo {said}; sleep 600; :", f"--port={run.port}"]
+    assert (run.finish(run.start(command=stuck, options=["--deadline=8"])), run.files()) == (1, {})
+    assert f"the deadline of 8 s passed in phase Booting. vLLM last said: {said}" in run.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
