@@ -11,7 +11,7 @@ from tests.e2e.site import FROM_GIT, Site, draft_table, pod_template, workload
 
 QUICK = [
     "--set=crds.install=false",
-    "--set=operator.pollSeconds=2,operator.auditSeconds=2",
+    "--set=operator.pollSeconds=2,operator.auditSeconds=10",
     # Several operators share a node that may have only two cores.
     "--set=webhook.timeoutSeconds=30",
     "--set=operator.resources.requests.cpu=10m,sidecar.resources.requests.cpu=10m",
@@ -64,6 +64,7 @@ def site(shared_site):
     """A namespace with an operator. What a test puts there is removed after it."""
     yield shared_site
     shared_site.kubectl("delete", "drafttables,poddisruptionbudgets", "--all")
-    shared_site.kubectl(
-        "delete", "deployments,statefulsets,jobs,pods", "-l", "app.kubernetes.io/name!=drafttable", "--wait=false"
-    )
+    theirs = "--selector=app.kubernetes.io/name!=drafttable"
+    shared_site.kubectl("delete", "deployments,statefulsets,jobs,pods", theirs, "--wait=false")
+    # Each pod that goes rewrites the quota, and that can make the API server refuse the next test's pods.
+    until(lambda: not shared_site.kubectl("get", "pods", theirs, "-o", "name"), "the test's pods to go")

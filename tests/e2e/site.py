@@ -220,6 +220,14 @@ class Site(Namespace):
             name, lambda status: status[condition]["reason"] == reason, f"{condition} to be {reason}", seconds
         )
 
+    def applied(self, name, count=1, seconds=120):
+        """Ready alone may be left from when the target had no pods."""
+
+        def check(status):
+            return (status["Ready"]["reason"], status["columns"].get("applied")) == ("Ready", f"{count}/{count}")
+
+        return self.wait_for(name, check, f"Ready with {count} applied", seconds)
+
     def events(self, name):
         return [each["reason"] for each in self.list("events") if each["involvedObject"]["name"] == name]
 

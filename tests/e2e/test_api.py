@@ -97,7 +97,7 @@ def test_the_operator_has_only_the_rights_it_needs(shared_site, request_, allowe
 
 def test_the_operator_is_quiet_and_writes_nothing_while_nothing_changes(site):
     site.serve_with(draft_table("idle", profileRef=FROM_GIT), pod_template("idle"))
-    site.reason("idle", "Ready", "Ready")
+    site.applied("idle")
 
     def versions():
         objects = [site.get("drafttable", "idle"), site.get("configmap", "idle-drafttable"), *site.pods("idle")]
@@ -128,7 +128,7 @@ def complaint_of(operator):
 def test_liveness_fails_when_the_watches_are_dead(crd):
     site = Site("e2e-blind").create()
     try:
-        site.install(*QUICK)
+        site.install(*QUICK, "--set=operator.auditSeconds=2")
         role = site.get("role", f"drafttable.{site.name}")
         for rule in role["rules"]:
             if "deployments" in rule["resources"]:

@@ -56,6 +56,7 @@ def test_a_crash_on_the_canary_is_remembered_for_the_whole_fleet(site):
         until(lambda: sidecar(other)["unsafeTransitions"], "the other replica to know")
         site.reason("stall", "Ready", "Ready", 240)
     assert status["unsafeTransitions"][0].startswith("between 2 and 1")
+    until(lambda: any(map(restarts, site.pods("stall"))), "the kubelet to report the restart")
     after = {pod["metadata"]["name"]: restarts(pod) for pod in site.pods("stall")}
     assert after == {canary["metadata"]["name"]: 1, other["metadata"]["name"]: 0}
     assert traffic.failures == []

@@ -30,6 +30,6 @@ def test_the_readme_leads_from_the_guide_to_a_tuned_deployment(crd, tmp_path, mo
         for step in steps:
             output = run(*shlex.split(here(step)))
         assert f"deployment/{SERVER}" in output
-        assert site.reason("qwen3-32b", "Ready", "Ready")["columns"]["applied"] == "1/1"
+        assert site.applied("qwen3-32b")["Tuned"]["reason"] == "Tuned"
     finally:
         site.remove()

@@ -24,7 +24,7 @@ SERVER = "optimized-baseline-cpu-vllm-decode"
 GUIDE = "llm-d.ai/guide=optimized-baseline"
 CONFIG_MAP = "smol-drafttable"
 WEBHOOK = "drafttable.llm-d-optimized-baseline"
-VALUES = ["--set=operator.pollSeconds=2,operator.auditSeconds=2,webhook.timeoutSeconds=30"]
+VALUES = ["--set=operator.pollSeconds=2,operator.auditSeconds=5,webhook.timeoutSeconds=30"]
 GREEDY = [*REPETITIVE[:2], {"messages": CREATIVE[1]["messages"], "temperature": 0, "max_tokens": 24}]
 
 
@@ -147,6 +147,7 @@ def test_kubectl_shows_what_happened(guide, tuned, pod):
         "True",
     ):
         assert text in row
+    until(lambda: "Applied" in guide.events("smol"), "the event, which follows the status")
     described = guide.kubectl("describe", "drafttable", "smol")
     assert "Conditions:" in described
     assert all(reason in described.partition("Events:")[2] for reason in ("Tuning", "Tuned", "NeedsRestart", "Applied"))
@@ -163,8 +164,9 @@ def test_vllm_drafts_by_the_tuned_table_and_without_a_shift_it_stays(guide, tune
     until_vllm_drafts(pod, table.length_at(4))
     reviews = sidecar(pod)["reviews"]
     until(lambda: sidecar(pod)["reviews"] >= reviews + 3, "three more reviews", 300)
-    report = sidecar(pod)
-    assert (report["table"], report["corrections"], report["acceptanceSource"]) == (table.to_json(), 0, "metrics")
+    # After one slow scrape, a report names the plugin's own counts as its source.
+    report = until(lambda: (found := sidecar(pod))["acceptanceSource"] == "metrics" and found, "a scrape of vLLM")
+    assert (report["table"], report["corrections"]) == (table.to_json(), 0)
 
 
 def test_a_shift_in_traffic_corrects_the_live_table(guide, tuned, pod, traffic, unharmed):

@@ -80,12 +80,12 @@ def test_a_pod_that_the_stopped_webhook_missed_serves_and_is_told_apart(site):
     assert status["Applied"]["message"].endswith(f"kubectl -n {site.name} delete pod {missed}")
     until(lambda: site.would_inject("miss"), "the webhook")
     site.kubectl("delete", "pod", missed)
-    assert site.reason("miss", "Ready", "Ready")["columns"]["applied"] == "2/2"
+    assert missed not in [each["name"] for each in site.applied("miss", 2)["replicas"]]
 
 
 def test_a_silent_sidecar_is_unreachable_and_its_pod_serves_on(site):
     [pod] = site.serve_with(draft_table("mute", profileRef=FROM_GIT), pod_template("mute"))
-    site.reason("mute", "Ready", "Ready")
+    site.applied("mute")
     noise = "import signal; from psutil import Process; Process(1).children()[0].send_signal(signal.SIG{})"
     run = ["exec", pod["metadata"]["name"], "-c", "drafttable", "--", "python3", "-c"]
     with Traffic(url(pod), REPETITIVE, 1) as traffic:
@@ -100,7 +100,7 @@ def test_a_silent_sidecar_is_unreachable_and_its_pod_serves_on(site):
 def test_a_new_table_reaches_a_running_replica_with_no_restart(site):
     resource = draft_table("edit", mode="Static", tuning={"policy": "Never"}, table=[[1, 4, 2], [5, 8, 1]])
     [pod] = site.serve_with(resource, pod_template("edit"))
-    site.reason("edit", "Ready", "Ready")
+    site.applied("edit")
     with Traffic(url(pod), REPETITIVE, 2) as traffic:
         assert set(until(lambda: steps_by_length(pod), "steps")) == {2}
         site.patch("drafttable", "edit", {"spec": {"table": [[1, 8, 1]]}})
@@ -108,7 +108,7 @@ def test_a_new_table_reaches_a_running_replica_with_no_restart(site):
     [after] = site.pods("edit")
     assert "drafttable.dev/refresh" in after["metadata"]["annotations"]
     assert (traffic.failures, uids([after]), restarts(after)) == ([], uids([pod]), 0)
-    assert site.reason("edit", "Ready", "Ready")["replicas"][0]["table"] == [[1, 8, 1]]
+    assert site.applied("edit")["replicas"][0]["table"] == [[1, 8, 1]]
 
 
 def test_without_the_seams_vllm_serves_as_configured_and_the_status_says_so(site):

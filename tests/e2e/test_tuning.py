@@ -112,8 +112,8 @@ def test_a_job_with_no_free_gpu_says_so_and_the_replicas_learn_meanwhile(site):
 
     status = site.reason("full", "Applied", "NeedsRestart")
     site.kubectl(*status["Applied"]["message"].partition(f"kubectl -n {site.name} ")[2].split())
-    status = site.reason("full", "Ready", "Ready", 240)
-    assert (status["Tuned"]["reason"], status["columns"]["applied"]) == ("WaitingForGPUs", "1/1")
+    site.applied("full", seconds=240)
+    site.reason("full", "Tuned", "WaitingForGPUs")
 
 
 def test_a_job_that_cannot_mount_a_volume_says_so(site):

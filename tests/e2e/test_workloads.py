@@ -3,6 +3,7 @@
 The controllers of LeaderWorkerSet and DisaggregatedSet do not run here: the tests make the pods that they would.
 """
 
+import contextlib
 import json
 
 import pytest
@@ -74,7 +75,7 @@ def test_a_shell_program_behind_a_proxy_is_tuned_and_served_with_its_own_variabl
     site.reason("shell", "Tuned", "Tuned", 300)
     site.kubectl("scale", "statefulset/shell", "--replicas=1")
     [pod] = site.ready_pods("shell")
-    site.reason("shell", "Ready", "Ready")
+    site.applied("shell")
     assert containers(pod) == ["logger", "vllm", "drafttable"]
     seen = site.kubectl("exec", "shell-0", "-c", "vllm", "--", "printenv", "PYTHONPATH", "VLLM_PLUGINS")
     assert seen.split() == ["/theirs:/drafttable/site", "theirs,drafttable"]
@@ -91,7 +92,7 @@ def test_a_replica_that_spans_nodes_gets_no_job_and_learns_live(site):
     for index in range(2):
         labels = {f"{LWS}/name": "wide", f"{LWS}/group-index": "0", f"{LWS}/worker-index": str(index)}
         assert "drafttable" in containers(create_pod(site, f"wide-{index}", labels))
-    assert (site.reason("wide", "Ready", "Ready")["columns"]["applied"], site.jobs("wide")) == ("1/1", [])
+    assert (site.applied("wide")["replicaCounts"]["total"], site.jobs("wide")) == (1, [])
 
 
 def test_only_the_decode_role_of_a_disaggregated_set_is_touched(site):
@@ -103,7 +104,7 @@ def test_only_the_decode_role_of_a_disaggregated_set_is_touched(site):
     for role in ("prefill", "decode"):
         labels = {f"{DISAGGREGATED}/name": "split", f"{DISAGGREGATED}/role": role, f"{LWS}/name": f"split-{role}"}
         assert ("drafttable" in containers(create_pod(site, f"split-{role}", labels))) == (role == "decode")
-    assert site.reason("split", "Ready", "Ready")["columns"]["applied"] == "1/1"
+    assert [each["name"] for each in site.applied("split")["replicas"]] == ["split-decode"]
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "LeaderWorkerSet"])
@@ -128,6 +129,13 @@ def test_where_a_limit_refuses_pods_with_the_sidecar_they_come_up_without_it(sit
         except CommandError as error:
             return "per Pod" in str(error)
 
+    def is_lifted():
+        """The API server goes on enforcing a deleted limit for up to 30 s."""
+        large = pod_template("large", resources={"limits": {"cpu": "10m", "memory": "512Mi"}})["spec"]
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "large"}, "spec": large}
+        with contextlib.suppress(CommandError):
+            return site.kubectl("create", "--dry-run=server", "-f", "-", stdin=json.dumps(pod))
+
     try:
         until(is_enforced, "the webhook and the limit")
         site.kubectl("scale", f"{makes_pods}/{name}", "--replicas=1")
@@ -135,6 +143,7 @@ def test_where_a_limit_refuses_pods_with_the_sidecar_they_come_up_without_it(sit
         status = site.reason(name, "Degraded", "InjectionFailed")
     finally:
         site.kubectl("delete", "limitrange", "tight")
+        until(is_lifted, "the limit to go")
     assert containers(pod) == ["modelserver"]
     assert "maximum memory usage per Pod" in status["Degraded"]["message"]
 
@@ -156,7 +165,7 @@ def test_a_second_draft_table_on_one_target_waits_until_the_first_is_gone(site):
     pods = site.serve_with(draft_table("early", profileRef=FROM_GIT), pod_template("early"))
     site.apply(draft_table("late", "early", profileRef=FROM_GIT))
     assert "DraftTable early already has" in site.reason("late", "Ready", "Conflict")["Ready"]["message"]
-    site.reason("early", "Ready", "Ready")
+    site.applied("early")
     site.kubectl("delete", "drafttable", "early")
     site.reason("late", "Ready", "NeedsRestart")
     assert uids(site.ready_pods("early")) == uids(pods)
