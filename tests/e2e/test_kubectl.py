@@ -71,8 +71,7 @@ def test_status_watch_and_report_show_a_replica_under_load(site, tmp_path):
 
     complete = ["kubectl", "__complete", "drafttable", "report", "-n", site.name, "s"]
     # It offers nothing if the cluster is slow to answer.
-    assert until(lambda: run(*complete).split()[:-1], "a completion") == ["seen"]
-    assert run(*complete).split()[-1] == ":4"
+    assert until(lambda: len(words := run(*complete).split()) > 1 and words, "a completion") == ["seen", ":4"]
     assert "no DraftTable unseen in namespace " + site.name in plugin("status", "unseen", *where, code=2)
 
 
