@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from drafttable.adaptation import Adaptation
 from drafttable.costs import Costs, banned_lengths
 from drafttable.errors import InputError
-from drafttable.formats import LENGTH_KEY, TABLE_KEY, Settings, decode, digest, encode
+from drafttable.formats import LENGTH_KEY, TABLE_KEY, Settings, decode, digest, encode, to_data
 from drafttable.learned import Learned, is_bounded
-from drafttable.model import Model, Stored, TableField
+from drafttable.model import Model, Stored, TableField, without_none
 from drafttable.planner import plan, plausible_reach
 from drafttable.profile import Profile
 from drafttable.table import Table
@@ -34,6 +34,8 @@ M = TypeVar("M", bound=Model)
 class Live(Stored, Learned):
     """What the replicas have learned. A new replica starts from it."""
 
+    FORMAT = "live"
+
     profile_id: str | None = None
     setup_id: str | None = None
     start_table: TableField | None = None
@@ -42,6 +44,8 @@ class Live(Stored, Learned):
 
 
 class SidecarSettings(Stored):
+    FORMAT = "sidecar-settings"
+
     adaptation: Adaptation | None = None
     """None: hold the table."""
     setup_id: str | None = None
@@ -136,8 +140,7 @@ class Bundle:
     @cached_property
     def id(self) -> str:
         """Changes when a running replica has something new to do. What replicas learned is not that."""
-        sidecar = self.sidecar.replace(canary=None)
-        return digest([encode(self.plugin), sidecar.to_data(), self.profile and self.profile.id])
+        return digest([_plugin_part(self.plugin), _sidecar_part(self.sidecar), self.profile and self.profile.id])
 
     @cached_property
     def serves_planned_table(self) -> bool:
@@ -173,6 +176,41 @@ class Bundle:
     def files(self) -> dict[str, str]:
         files = self.results() | {PLUGIN_FILE: encode(self.plugin), SIDECAR_FILE: self.sidecar.to_json()}
         return files | ({LIVE_FILE: self.live.to_json()} if self.live else {})
+
+
+def _plugin_part(settings: Settings) -> str:
+    """Sidecars of every release must arrive at the operator's id, so these names and their order never change."""
+    return json.dumps(
+        {
+            "version": 1,
+            "speculative": settings.speculative,
+            "table": to_data(settings.table),
+            "reach": settings.reach,
+            "form": settings.form,
+            "banned": settings.banned,
+            "graphBatchSize": settings.graph_batch_size,
+            "mixedGraphTokens": settings.mixed_graph_tokens,
+            "bootOnly": settings.boot_only,
+            "port": settings.port,
+            "tuning": settings.tuning,
+        }
+    )
+
+
+def _sidecar_part(settings: SidecarSettings) -> dict[str, Any]:
+    """As fixed as the plugin's part. Which pod is the canary is no news for the others."""
+    part = {"version": 1, "setupId": settings.setup_id, "allowLengthZero": settings.allow_length_zero}
+    if adaptation := settings.adaptation:
+        pace = {
+            "windowSteps": adaptation.window_steps,
+            "priorWeight": adaptation.prior_weight,
+            "exploreEvery": adaptation.explore_every,
+            "hysteresis": adaptation.hysteresis,
+            "trialShare": adaptation.trial_share,
+            "maxInterTokenMs": adaptation.max_inter_token_ms,
+        }
+        return without_none({**part, "adaptation": without_none(pace)})
+    return without_none(part)
 
 
 def _carried_over(live: Live | None, setup_id: str, table: Table | None, profile: Profile | None) -> Live:

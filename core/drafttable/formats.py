@@ -17,9 +17,11 @@ from itertools import zip_longest
 from typing import Any, Literal, TypeVar
 
 from drafttable.errors import InputError
+from drafttable.schema import FIRST_VERSION, migrate, version_of
 from drafttable.table import Table
 
-VERSION = 1
+VERSION = FIRST_VERSION
+"""Where every format began. `schema.version_of` gives the present version of each."""
 TABLE_KEY = "num_speculative_tokens_per_batch_size"
 LENGTH_KEY = "num_speculative_tokens"
 FIRST_BAND_TOKENS = 32
@@ -253,17 +255,22 @@ class Report:
     """Requests in progress. With none, an engine that takes no steps is idle rather than stalled."""
 
 
+FORMATS: dict[type, str] = {Settings: "settings", Control: "control", Boot: "boot", Report: "engine-report"}
+"""Each message's row in `schema.MIGRATIONS`."""
+
+
 def release(version: str) -> tuple[int, ...]:
     """(0, 31) for "0.31.0rc1+cpu"."""
     return tuple(int(part) for part in re.findall(r"\d+", version)[:2])
 
 
 def digest(data: object) -> str:
+    """For one that is stored or compared between releases, spell out the parts: a whole object may gain a field."""
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def encode(message: object) -> str:
-    return json.dumps({"version": VERSION, **to_data(message)})
+    return json.dumps({"version": version_of(FORMATS.get(type(message))), **to_data(message)})
 
 
 def decode(kind: type[T], text: str | bytes) -> T:
@@ -271,8 +278,13 @@ def decode(kind: type[T], text: str | bytes) -> T:
         data = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"not JSON: {error}") from None
-    if not isinstance(data, dict) or data.get("version") != VERSION:
-        raise InputError(f"not a version {VERSION} {kind.__name__.lower()} file")
+    name = FORMATS.get(kind)
+    try:
+        if not isinstance(data, dict) or "version" not in data:
+            raise InputError("it has no version")
+        data = migrate(name, data)
+    except InputError as error:
+        raise InputError(f"not a version {version_of(name)} {kind.__name__.lower()} file: {error}") from None
     return from_data(kind, data)
 
 

@@ -34,6 +34,8 @@ class LoadRange(Model):
 
 
 class Request(Stored):
+    FORMAT = "job-request"
+
     speculative: dict[str, Any] = Field(default_factory=dict)
     sampling: Sampling = Sampling()
     max_batch_size: BatchSize = DEFAULT_MAX_BATCH_SIZE
@@ -63,6 +65,8 @@ class Failure(Model):
 
 class Entry(Stored):
     """One marked line. It has one of the three parts."""
+
+    FORMAT = "job-entry"
 
     progress: Progress | None = None
     failure: Failure | None = None

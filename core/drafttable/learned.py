@@ -71,4 +71,6 @@ def traits(engine: Engine) -> dict[str, str]:
 
 
 def kind_of(engine: Engine) -> str:
-    return digest(traits(engine))
+    """It is stored, so it names its traits: one more would make every known engine a new kind."""
+    found = traits(engine)
+    return digest({name: found[name] for name in ("model", "device", "method", "parallelism")})

@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 import json
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 from drafttable.errors import InputError
-from drafttable.formats import VERSION, from_data, to_data
+from drafttable.formats import from_data, to_data
+from drafttable.schema import FIRST_VERSION, migrate, version_of
 from drafttable.table import Table
 
 M = TypeVar("M", bound="Model")
+_PARSED = "parsed"
 
 
 def message_of(kind: type) -> PlainValidator:
@@ -34,7 +45,7 @@ class Model(BaseModel):
     @classmethod
     def from_data(cls: type[M], data: object, source: str) -> M:
         try:
-            return cls.model_validate(data)
+            return cls.model_validate(data, context=_PARSED)
         except ValidationError as error:
             raise InputError(f"{source}: {_first_cause(error)}") from None
 
@@ -52,16 +63,29 @@ class Model(BaseModel):
         return self.model_copy(update=changes)
 
 
-def _known_version(version: object) -> int:
-    if version != VERSION:
-        raise ValueError(f"this release reads version {VERSION}, not {version!r}; upgrade DraftTable")
-    return VERSION
-
-
 class Stored(Model):
     """A format that outlives the process that wrote it."""
 
-    version: Annotated[int, PlainValidator(_known_version)] = VERSION
+    FORMAT: ClassVar[str | None] = None
+    """Its row in `schema.MIGRATIONS`."""
+
+    version: int = FIRST_VERSION
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, data: Any, info: ValidationInfo) -> Any:
+        if not isinstance(data, dict):
+            return data
+        if info.context != _PARSED:  # A constructor's arguments are of this release.
+            data = {"version": version_of(cls.FORMAT), **data}
+        try:
+            return migrate(cls.FORMAT, data)
+        except InputError as error:
+            raise ValueError(f"version: {error}") from None
+
+
+def without_none(data: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in data.items() if value is not None}
 
 
 def parse_json(text: str | bytes, source: str) -> Any:

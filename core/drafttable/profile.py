@@ -114,6 +114,8 @@ class Transition(Model):
 class Profile(Stored):
     """Only `batchSizes`, `stepMs` and `acceptance` are required, so others' measurements open too."""
 
+    FORMAT = "profile"
+
     batch_sizes: list[Annotated[BatchSize, BeforeValidator(_whole)]] = Field(min_length=1)
     step_ms: StepMs = Field(min_length=1)
     """By length: the time of a decode-only step at each of `batch_sizes`."""

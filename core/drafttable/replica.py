@@ -24,6 +24,8 @@ Count = Annotated[int, Field(ge=0, lt=2**31)]
 class ReplicaReport(Stored, Learned):
     """Its `table` is the one that the engine confirms it is using."""
 
+    FORMAT = "replica-report"
+
     state: ReplicaState
     message: Message = ""
     pod: Annotated[str, Field(max_length=253)] | None = None

@@ -46,6 +46,8 @@ class Failures(Model):
 
 
 class Record(Stored):
+    FORMAT = "operator-record"
+
     tuned: Tuned | None = None
     failures: Failures | None = None
     config: str | None = None

@@ -19,6 +19,8 @@ SAVE_S = 30
 
 
 class Saved(Stored, Learned):
+    FORMAT = "sidecar-state"
+
     setup_id: str | None = None
     start_table: TableField | None = None
     probe: Pair | None = None

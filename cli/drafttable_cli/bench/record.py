@@ -108,6 +108,8 @@ class Cell(Model):
 
 
 class Record(Stored):
+    FORMAT = "bench"
+
     setup: Setup
     started_at: str
     host: str

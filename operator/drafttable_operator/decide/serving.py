@@ -7,6 +7,7 @@ from typing import Any
 
 from drafttable.bundle import Bundle, Live
 from drafttable.formats import digest
+from drafttable.model import without_none
 from drafttable.profile import Profile
 from drafttable.table import Table
 from drafttable_operator.api.spec import DraftTable
@@ -73,5 +74,9 @@ def was_test_booted(bundle: Bundle | None, stale: bool) -> bool:
 
 
 def config_id(resource: DraftTable, bundle: Bundle, workload: Workload, image: Image) -> str:
-    """Names everything that could keep a pod from starting."""
-    return digest([bundle.plugin.boot_id, workload.id, image.name, resource.spec.server.to_data()])
+    """Names everything that could keep a pod from starting. Pods carry it, so its parts' names never change."""
+    server = resource.spec.server
+    image_env = {"PYTHONPATH": server.image_env.python_path, "VLLM_PLUGINS": server.image_env.vllm_plugins}
+    facts = {"container": server.container, "port": server.port, "entrypoint": server.entrypoint}
+    facts = without_none({**facts, "imageEnv": without_none(image_env)})
+    return digest([bundle.plugin.boot_id, workload.id, image.name, facts])

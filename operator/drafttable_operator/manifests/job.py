@@ -8,7 +8,7 @@ from collections.abc import Collection
 from drafttable.formats import digest
 from drafttable.joblog import REQUEST_VARIABLE, Request
 from drafttable_operator import naming
-from drafttable_operator.api.spec import DraftTable, Prompts
+from drafttable_operator.api.spec import DraftTable, Prompts, Spec
 from drafttable_operator.manifests.parts import Image, add_plugin, add_pull_secrets, extend, literal, mount
 from drafttable_operator.objects import Object, dig
 from drafttable_operator.record import Tuned
@@ -57,10 +57,42 @@ def request(resource: DraftTable, workload: Workload) -> Request:
 
 def fingerprint(resource: DraftTable, workload: Workload) -> str:
     """Changes when a stored profile may no longer hold, or a retune is asked for."""
-    # Defaults are left out, so that a release which adds a setting does not retune every workload.
-    asked = request(resource, workload).model_dump(exclude={"deadline_seconds", "gpus", "port"}, exclude_defaults=True)
-    prompts = resource.spec.prompts
-    return digest([workload.id, asked, prompts and prompts.to_data(), resource.retune_token])
+    return digest([workload.id, _asked(resource.spec), _prompt_source(resource.spec.prompts), resource.retune_token])
+
+
+def _asked(spec: Spec) -> Object:
+    """Fingerprints are stored, so these names and usual values never change, whatever the fields become.
+
+    A setting at its usual value is left out. So a new one joins here without retuning those who do not use it.
+    """
+
+    def unusual(*settings: tuple[str, object, object]) -> Object:
+        return {name: value for name, value, usual in settings if value != usual}
+
+    tuning = spec.tuning
+    sampling = unusual(
+        ("temperature", tuning.sampling.temperature, None),
+        ("top_p", tuning.sampling.top_p, None),
+        ("top_k", tuning.sampling.top_k, None),
+        ("max_tokens", tuning.sampling.max_tokens, 256),
+    )
+    return unusual(
+        ("speculative", spec.overrides, {}),
+        ("sampling", sampling, {}),
+        ("max_batch_size", tuning.max_batch_size, 512),
+        ("verify", tuning.verify, True),
+        ("load_range", unusual(("min", tuning.load_range.min, 1), ("max", tuning.load_range.max, None)), {}),
+        ("allow_length_zero", tuning.allow_length_zero, False),
+        ("allow_noise", tuning.allow_noise, False),
+    )
+
+
+def _prompt_source(prompts: Prompts | None) -> Object | None:
+    if prompts and (ref := prompts.config_map_key_ref):
+        return {"configMapKeyRef": {"name": ref.name, "key": ref.key}}
+    if prompts and (claim := prompts.persistent_volume_claim):
+        return {"persistentVolumeClaim": {"claimName": claim.claim_name, "path": claim.path}}
+    return None
 
 
 def circumstances(resource: DraftTable, workload: Workload) -> Tuned:
