@@ -1,5 +1,5 @@
 #!/bin/bash
-# install.sh [VERSION]: a venv in which that vLLM runs on the CPU, and the test model.
+# install.sh [VERSION]: a venv in which that vLLM runs on the CPU, and the test models.
 set -euo pipefail
 . "$(dirname "$0")/../lib.sh"
 HERE=$ROOT/hack/cpu-vllm
@@ -29,6 +29,15 @@ if ! fresh "$CACHE/models/stamp" "$inputs"; then
   logged model "could not download the model; check the connection to huggingface.co, or set HF_ENDPOINT" \
     env -u HF_HUB_OFFLINE HF_HOME="$CACHE/models" HF_HUB_CACHE="$CACHE/models/hub" "$VENV/bin/python" "$HERE/fetch_model.py"
   echo "$inputs" > "$CACHE/models/stamp"
+fi
+
+inputs=$(digest "$HERE/tiny")
+if ! fresh "$CACHE/tiny/stamp" "$inputs"; then
+  say "training the tiny models"
+  rm -f "$CACHE/tiny/stamp"
+  logged tiny "could not train the tiny models" \
+    env -u PYTHONDONTWRITEBYTECODE "$VENV/bin/python" "$HERE/tiny/build.py" "$CACHE/tiny"
+  echo "$inputs" > "$CACHE/tiny/stamp"
 fi
 
 # The shim goes into the venv, which leaves PYTHONPATH to the plugin under test.

@@ -1,0 +1,32 @@
+"""The test engine, for Python: real vLLM with the tiny models on the pretend device. See docs/test-cluster.md."""
+
+import importlib
+import json
+import os
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+TINY = Path(os.environ.get("DRAFTTABLE_CACHE") or ROOT / ".cache").resolve() / "tiny"
+VERSIONS = ("0.35.0", "0.31.0")
+
+DRAFTER = json.dumps({"method": "eagle3", "model": str(TINY / "drafter"), "num_speculative_tokens": 3})
+FAMILIAR = TINY / "familiar.jsonl"
+"""Prompts whose answers the drafter predicts well."""
+UNFAMILIAR = TINY / "unfamiliar.jsonl"
+"""Prompts whose answers it predicts badly."""
+
+costs = importlib.import_module("hack.cpu-vllm.shim.pretend_device.costs")
+
+
+def command(port, *flags):
+    """A server with no drafter. VLLM_VERSION in its environment picks the version."""
+    return [str(ROOT / "hack/cpu-vllm/tiny-vllm"), f"--port={port}", *flags]
+
+
+def decode_steps(log):
+    """From the text of a PRETEND_DEVICE_LOG, the steps that should have a full graph.
+
+    Each has `requests`, `length`, the device's `ms`, and in `missed` the graph managers that had none for it.
+    """
+    whole_lines = log.split("\n")[:-1]
+    return [entry for entry in map(json.loads, whole_lines) if entry.get("length") is not None]
