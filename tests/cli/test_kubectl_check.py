@@ -281,3 +281,44 @@ def test_of_two_copies_of_the_workload_the_last_is_checked(check):
 def test_a_config_map_that_the_api_server_would_refuse_does_not_pass(check, data, expected):
     points = check(config_map() | {"data": data}, prompts={"configMapKeyRef": {"name": "files", "key": "p"}})
     assert_says(points["prompts"], expected)
+
+
+NIXL = ["--kv-transfer-config", '{"kv_connector":"NixlConnector","kv_role":"kv_consumer"}']
+NGRAM = {"method": "ngram", "prompt_lookup_max": 4}
+UNVERIFIED = {"tuning": {"verify": False}}
+
+
+def decode(own=None, transfer=NIXL):
+    return {"args": ["m", *(["--speculative-config", json.dumps(own)] if own else []), *transfer]}
+
+
+@pytest.mark.parametrize(
+    ("container", "spec", "expected"),
+    [
+        (decode(), {}, "no: adds a model drafter on this role alone"),
+        (decode(), {"speculative": {"method": "mtp"}}, "no: --speculative-config of both roles"),
+        (decode(), {"mode": "Recommend"}, "no: adds a model drafter"),
+        (decode(NGRAM), {"speculative": {"model": "drafter"}}, "no: adds a model drafter"),
+        (decode(EAGLE), {"speculative": NGRAM}, "no: removes a model drafter"),
+        (decode(EAGLE), {"speculative": {"model": "other"}}, "no: replaces a model drafter"),
+        (decode(EAGLE), {"speculative": {"revision": "v2"}}, "no: replaces a model drafter"),
+        (decode(), {"speculative": NGRAM}, "yes: no model drafter"),
+        (decode(NGRAM), {"speculative": {"method": "suffix"}}, "yes: no model drafter"),
+        (decode(EAGLE), UNVERIFIED, "yes: no model drafter"),
+        (decode({"model": "drafter"}), UNVERIFIED, "yes: no model drafter"),
+        (decode(EAGLE), UNVERIFIED | {"speculative": {"num_speculative_tokens": 2}}, "yes: no model drafter"),
+        ({"args": ["m", "-sc.method=eagle3", "-sc.model", "drafter", *NIXL]}, UNVERIFIED, "yes: no model drafter"),
+        (shell(f"vllm serve m -sc {json.dumps(json.dumps(EAGLE))} {' '.join(NIXL)}"), UNVERIFIED, "yes: no model"),
+        (decode(EAGLE), {}, "unknown: a verdict for no speculation"),
+        (shell('vllm serve m --kv-transfer-config "$KV"'), {}, "unknown: the connector may be NIXL"),
+        (shell(f"vllm serve m $SPEC {' '.join(NIXL)}"), {}, "unknown: a drafter that does not show"),
+        (shell("./start.sh"), {}, "unknown: may turn on KV transfer"),
+    ],
+)
+def test_with_kv_transfer_a_model_drafter_may_not_change_on_one_role_alone(container, spec, expected, check):
+    assert_says(check(server(**container), **spec)["both roles"], expected)
+
+
+def test_the_example_for_prefill_and_decode_is_not_refused(check):
+    spec = example("prefill-decode")["spec"]
+    assert_says(check(server(**decode()), speculative=spec["speculative"])["both roles"], "yes: no model drafter")

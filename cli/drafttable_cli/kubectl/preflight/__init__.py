@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from drafttable_cli.kubectl.cluster import KubectlError
-from drafttable_cli.kubectl.preflight import capacity, install, references, server
+from drafttable_cli.kubectl.preflight import capacity, install, references, server, transfer
 from drafttable_cli.kubectl.preflight.case import Answer, Case, Point, why_no_job
 from drafttable_cli.kubectl.preflight.launch import Launch
 from drafttable_cli.kubectl.text import plain
@@ -40,6 +40,7 @@ def run(case: Case) -> list[Point]:
         ask("GPUs", lambda: capacity.gpus(case, workload))
         ask("version", lambda: server.version(launch))
         ask("drafter", lambda: server.drafter(case, launch))
+        ask("both roles", lambda: transfer.same_drafter(case, workload, launch))
         ask("plugin", lambda: server.plugin_loads(case, workload, launch))
         points += server.traps(case, workload, launch)
     return [each._replace(message=plain(each.message)) for each in points]

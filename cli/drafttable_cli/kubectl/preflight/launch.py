@@ -64,6 +64,14 @@ class Launch:
         value = self.flag(*names)
         return 1 if value is None else int(value) if value.isdecimal() else None
 
+    def speculative(self, key: str) -> str | None:
+        """What the command gives for this key of the speculative config, in any of vLLM's spellings."""
+        if value := self.flag(f"--spec-{key}", f"--speculative-config.{key}", f"-sc.{key}"):
+            return value
+        config = re.search(r"(?:--speculative[-_]config|(?<![\w-])-sc)[=\s][^{]{0,8}(\{.*?)(?=\s--|$)", self.text, re.S)
+        found = config and re.search(rf"""(?<!\w){key}\\?["']?\s*:\s*\\?["']?([^\s"'\\,}}]+)""", config[1])
+        return found[1] if found else None
+
     @property
     def method(self) -> str | None:
         in_json = re.search(r"""(?<!\w)method\\?["']?\s*[:= ]\s*\\?["']?(\w+)""", self.text)
@@ -72,3 +80,15 @@ class Launch:
     @property
     def has_drafter(self) -> bool:
         return self.flag("--speculative-config", "-sc", "--spec-method", "--spec-model") is not None
+
+    @property
+    def hides_drafter(self) -> bool:
+        """Whether a variable, a file or the checkpoint may give the server a drafter other than what shows."""
+        if not self.has_drafter:
+            return not self.shows_all_flags or "speculator" in self.text.lower()
+        named = [self.speculative("method"), self.speculative("model")]
+        return not any(named) or any(re.search(r"[$`]", each or "") for each in named)
+
+    @property
+    def has_kv_transfer(self) -> bool:
+        return self.flag("--kv-transfer-config") is not None

@@ -32,7 +32,7 @@ def drafter(case: Case, launch: Launch) -> Answer:
         return "yes", f"{launch.method or 'one'}, from the server's command"
     if case.is_bare:
         return "unknown", "the server's command shows none, so the DraftTable must name one in spec.speculative"
-    if not launch.shows_all_flags or "speculator" in launch.text.lower():
+    if launch.hides_drafter:
         return "unknown", "none in spec.speculative, and the server may get one from a script, a file or its checkpoint"
     return "no", "neither the server's command nor spec.speculative names one. Add it to spec.speculative"
 
@@ -138,7 +138,7 @@ def _cautions(case: Case, launch: Launch) -> Iterator[Point]:
         ),
         (
             "KV transfer",
-            launch.flag("--kv-transfer-config") is not None,
+            launch.has_kv_transfer,
             "with a table, steps that take over a request from a prefill server miss their graphs. The Job runs "
             "without KV transfer and cannot see that cost",
         ),
