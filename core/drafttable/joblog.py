@@ -77,13 +77,17 @@ class Entry(Stored):
         return f"{MARK}{_checksum(body)} {body}"
 
 
+class DamagedLineError(InputError):
+    """The line was cut or mixed with another. Any other line that cannot be read is as the tuner wrote it."""
+
+
 def last_entry(log: str) -> Entry | None:
     """The last marked line of a log. Raises if it is damaged."""
     for line in reversed(log.split("\n")):
         if line.startswith(MARK):
             checksum, _, body = line.removeprefix(MARK).rstrip().partition(" ")
             if checksum != _checksum(body):
-                raise InputError("the Job's log: the last result line does not match its checksum")
+                raise DamagedLineError("the Job's log: the last result line does not match its checksum")
             return Entry.from_json(body, "the Job's log")
     return None
 

@@ -51,6 +51,8 @@ class ReplicaReport(Stored, Learned):
     """Acceptance has collapsed on this replica."""
     mismatch: Message | None = None
     """The profile was measured on another kind of engine, so it is not used."""
+    unreadable: Message | None = None
+    """Which of its files the sidecar could not read, and why."""
 
     @model_validator(mode="after")
     def _is_small(self) -> ReplicaReport:

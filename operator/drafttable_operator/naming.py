@@ -37,6 +37,8 @@ NO_TOKEN_VOLUME, TOKEN_PATH = "drafttable-no-token", "/var/run/secrets/kubernete
 RECORD_FILE = "operator.json"
 SET_ASIDE_FILE = "previous-profile.json"
 """A profile of another drafter, which the replicas must not use."""
+UNREADABLE_PREFIX = "unreadable-"
+"""Before the name of a file that could not be read, once a retune has replaced it. It is the user's to remove."""
 
 
 def config_map(owner: str) -> str:

@@ -52,7 +52,11 @@ class Record(Stored):
     failures: Failures | None = None
     config: str | None = None
     """What new pods are created with."""
+    setup: str | None = None
+    """The same, less our own image."""
     injecting_since: float | None = None
+    setup_since: float | None = None
+    """If only our image has changed since an earlier `injecting_since`: that time."""
     proven: bool = False
     """Whether a server has come up on `config`. Until then only one replica gets it."""
     proven_at: float = 0

@@ -17,6 +17,8 @@ class Config:
         self._folder = folder
         self._files: dict[str, str] = {}
         self._bundle: Bundle | None = None
+        self.unreadable: str | None = None
+        """Why the ConfigMap that is mounted now is not followed."""
 
     def current(self) -> Bundle | None:
         # The kubelet swaps this link, so going through it once gives files of one version.
@@ -26,9 +28,11 @@ class Config:
             with contextlib.suppress(OSError):
                 files[name] = (folder / name).read_text(encoding="utf-8", errors="replace")
         if files != self._files and folder.exists():
-            self._files = files
+            self._files, self.unreadable = files, None
             try:
                 self._bundle = Bundle.from_files(files)
             except InputError as error:
                 logger.warning("keeping the last good configuration: %s", error)
+                if files.keys() & {PLUGIN_FILE, WITHHELD_FILE}:  # Without one there is just nothing to serve.
+                    self.unreadable = f"its sidecar cannot read the ConfigMap: {error}"
         return self._bundle

@@ -165,7 +165,8 @@ class Controller:
     def _say(self, state: ReplicaState, message: str, **fields: Any) -> None:
         if (state, message) != (self.report.state, self.report.message):
             logger.info("%s%s", state, f": {message}" if message else "")
-        self.report = ReplicaReport(state=state, message=message, pod=self._pod_name, **fields)
+        unreadable = self._config.unreadable or self._memory.unreadable
+        self.report = ReplicaReport(state=state, message=message, pod=self._pod_name, unreadable=unreadable, **fields)
 
 
 def _as_configured(boot: Boot, engine: Engine) -> Table:

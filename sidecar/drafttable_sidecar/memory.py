@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +18,8 @@ from drafttable.replica import Count
 from drafttable.rundir import write_atomically
 
 SAVE_S = 30
+
+logger = logging.getLogger(__name__)
 
 
 class Saved(Stored, Learned):
@@ -40,12 +44,24 @@ class Memory:
         self._path = path
         self._essentials: object = None
         self._saved_at = 0.0
+        self.unreadable: str | None = None
+        """Why the saved state was set aside."""
 
     def read(self) -> Saved | None:
         try:
             return Saved.from_json(self._path.read_bytes(), self._path.name)
-        except (OSError, InputError):
+        except FileNotFoundError:
             return None
+        except (OSError, InputError) as error:
+            self._set_aside(error)
+            return None
+
+    def _set_aside(self, error: Exception) -> None:
+        """The replica must go on, and must be able to save its next probe."""
+        self.unreadable = f"its sidecar could not read what it had learned, and began again from the fleet's: {error}"
+        logger.warning("%s", self.unreadable)
+        with contextlib.suppress(OSError):  # Then it cannot be overwritten either.
+            self._path.replace(self._path.with_name(f"unreadable-{self._path.name}"))
 
     def resume(self, bundle: Bundle, policy: Policy) -> State:
         saved = self.read()

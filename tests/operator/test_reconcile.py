@@ -272,3 +272,10 @@ def test_a_cleaner_of_failed_jobs_does_not_put_tuning_in_a_loop():
     assert "out of memory" in world.message("Tuned")
     world.resource["metadata"]["annotations"] = {naming.RETUNE_ANNOTATION: "again"}
     assert world.run(60).jobs_created == 7
+
+
+def test_a_refusal_by_the_plugin_reaches_the_status_and_stops_the_rollout():
+    world = World(rollout="Automatic").run(60).finish_job()
+    world.learned = {"state": "Inactive", "reason": "KvTransfer", "message": "prefill has another drafter"}
+    assert (world.run(900).reason("Degraded"), world.reason("Ready"), world.evictions) == (*["KvTransfer"] * 2, 1)
+    assert world.message("Ready").endswith("serves as it was configured: prefill has another drafter")

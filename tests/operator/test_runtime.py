@@ -102,7 +102,7 @@ def test_the_operator_is_ready_only_once_its_webhook_listens(tmp_path):
     asyncio.run(run())
 
 
-def polled(monkeypatch, *bodies):
+def polled(monkeypatch, *bodies, unreadable=None):
     """What the operator makes of these answers from one sidecar, asked every 15 s."""
 
     async def run():
@@ -116,7 +116,7 @@ def polled(monkeypatch, *bodies):
         await web.TCPSite(runner, "127.0.0.1", 0).start()
         monkeypatch.setattr(sidecars, "SIDECAR_PORT", runner.addresses[0][1])
         async with sidecars.session() as http:
-            poller = sidecars.Sidecars(http)
+            poller = sidecars.Sidecars(http, unreadable)
             heard = [await poller.poll([pod(ip="127.0.0.1")], NOW + 15 * turn) for turn in range(len(bodies))]
         await runner.cleanup()
         return [bool(each) for each in heard]
@@ -134,6 +134,14 @@ GOOD = ReplicaReport(state="Applied").to_json()
 )
 def test_a_bad_report_counts_as_none(monkeypatch, body):
     assert polled(monkeypatch, body, GOOD) == [False, True]
+
+
+def test_why_a_report_cannot_be_read_is_told_until_one_can(monkeypatch):
+    causes = {}
+    polled(monkeypatch, '{"version": 2}', unreadable=causes)
+    assert causes["a"].startswith("the report of pod a cannot be read: version: this release reads version 1, not 2")
+    polled(monkeypatch, GOOD, unreadable=causes)
+    assert causes == {}
 
 
 def test_the_report_of_a_neighbour_on_the_host_s_network_is_not_taken_for_this_pod_s(monkeypatch):

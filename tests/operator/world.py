@@ -38,10 +38,10 @@ class World:
         self._scale_up()
         self.now += 1000
 
-    def restart_operator(self):
+    def restart_operator(self, **settings):
         self._store = Store(lambda _: None)
         self._admission = Admission(self._store)
-        settings = Settings(name="operator", namespace=NAMESPACE, webhook_configuration="hook")
+        settings = Settings(name="operator", namespace=NAMESPACE, webhook_configuration="hook", **settings)
         self.context = Context(settings, self, self._store, self._admission, None)
         self._reconciler = Reconciler(self.context, KEY)
         self._reconciler._sidecars = self
@@ -174,7 +174,7 @@ class World:
 
     def _create_job(self, job):
         self.jobs_created += 1
-        name, uid = job["metadata"]["name"], f"job-{self.jobs_created}"
+        name, uid = job["metadata"]["name"], f"job-{next(self._numbers)}"
         job["metadata"] |= {"uid": uid, "creationTimestamp": timestamp(self.now)}
         labels = job["metadata"]["labels"] | {"batch.kubernetes.io/controller-uid": uid}
         self.jobs[name] = job

@@ -22,6 +22,25 @@ POLICY = re.compile("denied|is invalid|per (Container|Pod)")
 """The words of an admission policy, of validation and of a LimitRange."""
 
 
+def carry_over(record: Record, config: str | None, setup: str | None, now: float) -> Record:
+    """Where only our own image is new, what stopped evictions before still does: an upgrade restarts no pod.
+
+    The new image is untested like any new configuration. It does lift a halt for our containers, as it is the remedy.
+    """
+    # A record of 0.1.0 does not name its setup. Should that have changed too, the replicas' boot ids still tell.
+    if config and record.config not in (None, config) and record.setup in (None, setup):
+        halt = record.halt
+        if not halt or halt.reason == "CrashLoop":
+            record = record.replace(
+                config=config,
+                proven=False,
+                injecting_since=now,
+                setup_since=record.setup_since or record.injecting_since,
+                halt=halt and halt.replace(config=config),
+            )
+    return record.replace(setup=setup)
+
+
 def watch_over(
     resource: DraftTable,
     record: Record,
@@ -38,9 +57,8 @@ def watch_over(
     applied = [pod for pod in ours if pod.name in reports and reports[pod.name].state == "Applied"]
     if config != record.config or (record.halt and _is_lifted(record.halt, generation, ours)):
         proven = record.proven and config == record.config
-        record = record.replace(
-            config=config, proven=proven, injecting_since=config and now, halt=None, crashed=[], evictions=None
-        )
+        record = record.replace(config=config, proven=proven, injecting_since=config and now, setup_since=None)
+        record = record.replace(halt=None, crashed=[], evictions=None)
     if config and not record.halt:
         record = _note_crashes(record, injected)
         sound = sum(pod.ready and pod.config == config for pod in applied)

@@ -55,13 +55,19 @@ def classify(
         settled = pod.ready and now > pod.ready_since + SETTLING_S
         if not (report := reports.get(pod.name)):
             return ("Unreachable", "its sidecar does not answer") if settled else ("Starting", "the pod is starting")
-        is_older = pod.config != record.config or pod.created_at < int(record.injecting_since or 0)
-        if settled and is_older and report.reason in ("PluginNotLoaded", "EngineGone"):
+        if settled and _is_older(pod, record) and report.reason in ("PluginNotLoaded", "EngineGone"):
             return "NeedsRestart", "vLLM came up while the plugin's settings were withheld"
         return _as_reported(report, bundle, settled)
 
     leaders = sorted((pod for pod in live if not pod.is_worker), key=lambda pod: pod.name)
     return [Standing(pod, *standing(pod), reports.get(pod.name)) for pod in leaders]
+
+
+def _is_older(pod: Pod, record: Record) -> bool:
+    """Whether the pod is from before the plugin's present settings were on offer."""
+    if record.setup_since:
+        return pod.created_at < int(record.setup_since)
+    return pod.config != record.config or pod.created_at < int(record.injecting_since or 0)
 
 
 def _as_reported(report: ReplicaReport, bundle: Bundle | None, settled: bool) -> tuple[State, str]:

@@ -184,6 +184,8 @@ def _warnings(profile: Profile | None, standings: Sequence[Standing]) -> Iterato
     for each in standings:
         if each.report and each.report.mismatch:
             yield f"some replicas are unlike the profile, and ignore it: {each.report.mismatch}"
+        if each.report and each.report.unreadable:
+            yield f"pod {each.pod.name}: {each.report.unreadable}"
 
 
 def _upgrade(bundle: Bundle | None, standings: Sequence[Standing]) -> str | None:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from drafttable.errors import InputError
-from drafttable.joblog import MARK, Entry, Failure, Progress, last_entry
+from drafttable.joblog import MARK, DamagedLineError, Entry, Failure, Progress, last_entry
 from drafttable.profile import Profile
 from drafttable_operator import naming
 from drafttable_operator.api.spec import DraftTable
@@ -85,8 +85,9 @@ class Run:
         try:
             entry = last_entry(log)
         except InputError as error:
-            # While the Job runs, this is a line caught half written.
-            return cls(job, pod, failure=Failure(reason="JobFailed", message=str(error)) if job.ended_at else None)
+            # While the Job runs, this is a line caught half written. Only damage is worth another Job.
+            reason = "JobFailed" if isinstance(error, DamagedLineError) else "ResultUnreadable"
+            return cls(job, pod, failure=Failure(reason=reason, message=str(error)) if job.ended_at else None)
         if not job.ended_at:
             return cls(job, pod, progress=_progress(entry) if entry else None, event=event)
         if entry and entry.profile:

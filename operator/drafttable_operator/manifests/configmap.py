@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
-import contextlib
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from drafttable.bundle import LIVE_FILE, PLUGIN_FILE, PROFILE_FILE, WITHHELD_FILE, Bundle, Live
 from drafttable.errors import InputError
+from drafttable.model import Model
 from drafttable.profile import Profile
 from drafttable_operator import naming
 from drafttable_operator.api.spec import DraftTable
-from drafttable_operator.objects import Object
+from drafttable_operator.objects import Object, dig
 from drafttable_operator.record import Record
+
+MOST_CAUSE_CHARS = 300
+"""So that three causes and their remedy fit a condition's message."""
+
+M = TypeVar("M", bound=Model)
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Files that are there, but cannot be used."""
+
+    files: dict[str, str]
+    causes: list[str]
+    token: str | None
+    """The retune token that the last Job answered, if the record tells."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +37,7 @@ class Kept:
     record: Record = field(default_factory=Record)
     profile: Profile | None = None
     live: Live | None = None
+    unreadable: Unreadable | None = None
 
 
 def build_config_map(resource: DraftTable, bundle: Bundle | None, kept: Kept) -> Object:
@@ -31,6 +48,8 @@ def build_config_map(resource: DraftTable, bundle: Bundle | None, kept: Kept) ->
         data[LIVE_FILE] = kept.live.to_json()
     if bundle and (kept.record.config is None or kept.record.halt):
         data[WITHHELD_FILE] = data.pop(PLUGIN_FILE)
+    if kept.unreadable:
+        data |= {naming.UNREADABLE_PREFIX + name: text for name, text in kept.unreadable.files.items()}
     return {
         "apiVersion": "v1",
         "kind": "ConfigMap",
@@ -39,15 +58,31 @@ def build_config_map(resource: DraftTable, bundle: Bundle | None, kept: Kept) ->
     }
 
 
+def is_ours(config_map: Object, owner: str) -> bool:
+    metadata = config_map["metadata"]
+    has_label = dig(metadata, "labels", naming.OWNER_LABEL) == owner
+    return has_label or any(each["kind"] == naming.KIND for each in metadata.get("ownerReferences") or [])
+
+
 def read_config_map(data: dict[str, str]) -> Kept:
-    """Whatever is sound in it. A profile counts only if it is the one that the record describes."""
-    record, profile, live = Record(), None, None
-    with contextlib.suppress(InputError):
-        record = Record.from_json(data.get(naming.RECORD_FILE, ""), naming.RECORD_FILE)
-    with contextlib.suppress(InputError):
-        profile = Profile.from_json(data.get(PROFILE_FILE) or data.get(naming.SET_ASIDE_FILE, ""), PROFILE_FILE)
-    with contextlib.suppress(InputError):
-        live = Live.from_json(data.get(LIVE_FILE, ""), LIVE_FILE)
-    if not (profile and record.tuned and record.tuned.profile_id == profile.id):
+    """Whatever is sound in it, and why the rest is not. The files that are left unread follow from these."""
+    causes: dict[str, str] = {}
+
+    def read(kind: type[M], name: str) -> M | None:
+        try:
+            return kind.from_json(data[name], name) if name in data else None
+        except InputError as error:
+            causes[name] = str(error)[:MOST_CAUSE_CHARS]
+            return None
+
+    profile_file = PROFILE_FILE if PROFILE_FILE in data else naming.SET_ASIDE_FILE
+    record = read(Record, naming.RECORD_FILE) or Record()
+    profile, live, tuned = read(Profile, profile_file), read(Live, LIVE_FILE), record.tuned
+    if not (profile and tuned and tuned.profile_id == profile.id):
+        if profile:
+            causes[profile_file] = f"{profile_file}: is not the profile that {naming.RECORD_FILE} describes"
         record, profile = record.replace(tuned=None), None
-    return Kept(record, profile, live)
+    if not causes:
+        return Kept(record, profile, live)
+    token = tuned.token if tuned and tuned.fingerprint else None
+    return Kept(record, profile, live, Unreadable({name: data[name] for name in causes}, [*causes.values()], token))

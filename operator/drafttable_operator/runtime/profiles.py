@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 from dataclasses import replace
 
 from drafttable.errors import InputError
 from drafttable.profile import Profile
+from drafttable_operator import naming
 from drafttable_operator.api.status import TuningStatus
 from drafttable_operator.decide.finding import Finding
 from drafttable_operator.decide.tuning import count_failure, is_due
@@ -59,10 +59,15 @@ async def _recover(this: Pass, jobs: Jobs) -> None:
     done = [job for job in jobs.all() if job.ended_at and job.failure is None]
     for job in sorted(done, key=lambda job: -job.created_at):
         run = await jobs.latest(this.resource, job.fingerprint, this.now)
+        lost = f"no profile can be recovered from Job {job.name}"
         if run and run.profile and not run.failure:
-            with contextlib.suppress(InputError):
-                _adopt(this, run.profile, Tuned.from_json(job.circumstances, job.name))
+            try:
+                _adopt(this, run.profile, Tuned.from_json(job.circumstances, naming.TUNED_ANNOTATION))
                 return
+            except InputError as error:
+                this.facts.warnings.append(f"{lost}: {error}")
+        elif run and run.failure and not run.profile and job.fingerprint != this.fingerprint:
+            this.facts.warnings.append(f"{lost}: {run.failure.message}")
 
 
 def _adopt(this: Pass, profile: Profile, tuned: Tuned) -> None:

@@ -11,17 +11,18 @@ from drafttable.gain import Gain, gain_of
 from drafttable_operator import naming
 from drafttable_operator.api.spec import DraftTable
 from drafttable_operator.api.status import Status
-from drafttable_operator.decide import health, replicas, rollout, serving, summary, tuning
+from drafttable_operator.decide import health, hold, replicas, rollout, serving, summary, tuning
 from drafttable_operator.decide.finding import Finding
-from drafttable_operator.manifests.configmap import Kept, build_config_map, read_config_map
+from drafttable_operator.manifests.configmap import Kept, Unreadable, build_config_map, is_ours, read_config_map
 from drafttable_operator.manifests.job import fingerprint
+from drafttable_operator.manifests.parts import Image
 from drafttable_operator.manifests.pod import Injection
-from drafttable_operator.objects import Object, dig
+from drafttable_operator.objects import Object
 from drafttable_operator.pods import Pod
 from drafttable_operator.record import Evictions
 from drafttable_operator.runtime.context import Context
 from drafttable_operator.runtime.jobs import Jobs
-from drafttable_operator.runtime.kube import ApiError
+from drafttable_operator.runtime.kube import CONFIG_MAPS, ApiError
 from drafttable_operator.runtime.merging import Merging
 from drafttable_operator.runtime.one_pass import Pass
 from drafttable_operator.runtime.profiles import collect_profile
@@ -33,6 +34,7 @@ from drafttable_operator.workload import Target, UnsupportedError
 
 PATIENCE_S = 60
 """How long passes may fail before the status says so."""
+ANY_IMAGE = Image(name="")
 
 
 class Reconciler:
@@ -44,9 +46,11 @@ class Reconciler:
         self._key = key
         self._jobs = Jobs(context, key)
         self._references = References(context, key[0])
-        self._sidecars = Sidecars(context.http)
+        self._unreadable_reports: dict[str, str] = {}
+        self._sidecars = Sidecars(context.http, self._unreadable_reports)
         self._writes = Writes(context, key)
         self._kept: Kept | None = None
+        self._hold: hold.Hold | None = None
         self._built: tuple[serving.Source, Bundle, Gain | None] | None = None
         self._merging = Merging(context.settings.merge_seconds)
         self._only_target: Target | None = None
@@ -84,10 +88,41 @@ class Reconciler:
         return summary.summarize(resource, facts, status_of(obj), now)
 
     async def _steps(self, this: Pass) -> None:
-        await collect_profile(this, self._jobs, self._references)
+        if not this.kept.unreadable:
+            self._hold = None
+            await collect_profile(this, self._jobs, self._references)
+        elif not await self._replace(this, this.kept.unreadable):
+            return
         await self._configure(this)
         await self._follow_replicas(this)
         await self._tune(this)
+
+    async def _replace(self, this: Pass, unreadable: Unreadable) -> bool:
+        """Whether the pass may go on without these files: a retune was asked for, and any Job for it has succeeded."""
+        why = hold.explain(this.resource, unreadable)
+        self._hold = self._hold or hold.Hold.begin(this.resource, unreadable, self._jobs.all(), this.fingerprint)
+        if not self._hold.is_overruled(this.resource):
+            await self._stand_down(this.facts, why)
+            return False
+        await collect_profile(this, self._jobs, self._references)
+        if this.due:
+            self._kept, this.facts.applied = this.kept, why
+            await self._tune(this)
+        return not this.due
+
+    async def _read_kept(self) -> Kept:
+        """The copy in memory undoes any edit. Without a sound one, the ConfigMap is read until it is sound."""
+        if self._kept and not self._kept.unreadable:
+            return self._kept
+        namespace, name = self._key[0], naming.config_map(self._key[1])
+        # The store lacks a ConfigMap that has lost its label.
+        stored = self._store.config_maps.get((namespace, name))
+        stored = stored or await self._context.kube.get(CONFIG_MAPS.path(namespace, name))
+        kept = read_config_map((stored.get("data") or {}) if stored and is_ours(stored, self._key[1]) else {})
+        if self._kept and kept.unreadable:  # Nothing is written meanwhile, and failed Jobs must still be counted.
+            kept = replace(kept, record=kept.record.replace(failures=self._kept.record.failures))
+        self._kept = kept
+        return kept
 
     async def _observe(self, obj: Object, resource: DraftTable, facts: summary.Facts, now: float) -> Pass:
         target = Target.of(resource)
@@ -97,16 +132,13 @@ class Reconciler:
             raise UnsupportedError("Conflict", f"DraftTable {first} already has {target}. Delete one of the two")
         self._check_for_former_target(resource, target)
         workload = await self._references.workload(resource)
-        if self._kept is None:
-            stored = self._store.config_maps.get((resource.namespace, naming.config_map(resource.name)))
-            self._kept = read_config_map(dig(stored, "data") or {})
         return Pass(
             obj=obj,
             resource=resource,
             workload=workload,
             pods=self._store.pods.in_group(target),
             facts=facts,
-            kept=self._kept,
+            kept=await self._read_kept(),
             now=now,
             fingerprint=fingerprint(resource, workload),
             inherited=await self._references.inherited(workload.container),
@@ -139,6 +171,7 @@ class Reconciler:
         this.reports = await self._sidecars.poll(
             [pod for pod in this.pods if pod.injected_by == resource.name], this.now
         )
+        facts.warnings += sorted(self._unreadable_reports.values())
         no_job_soon = not spec.profile_ref and (not this.due or bool(this.run and this.run.waits_for_gpus))
         bundle = await self._bundle(this, no_job_soon)
         if bundle and (learned := self._merging.news(bundle, list(this.reports.values()), this.now)):
@@ -151,13 +184,16 @@ class Reconciler:
         )
         tuned = this.kept.record.tuned
         test_booted = serving.was_test_booted(bundle, bool(tuned and tuned.workload_id != this.workload.id))
-        record = health.watch_over(resource, this.kept.record, config, test_booted, this.pods, this.reports, this.now)
+        setup = serving.config_id(resource, bundle, this.workload, ANY_IMAGE) if bundle and injecting else None
+        record = health.carry_over(this.kept.record, config, setup, this.now)
+        record = health.watch_over(resource, record, config, test_booted, this.pods, this.reports, this.now)
         record = health.heed_refusal(resource, record, this.workload, this.pods, context.settings.image)
         if bundle and (bundle.profile or bundle.sidecar.adaptation):
             record = record.replace(learning=None if bundle.profile else bundle.plugin.speculative)
         self._kept = this.kept = replace(this.kept, record=record, live=(bundle and bundle.live) or this.kept.live)
-        if bundle or this.kept.profile or self._store.config_maps.in_group(self._key):
+        if bundle or this.kept.profile or this.kept.unreadable or self._store.config_maps.in_group(self._key):
             await self._writes.config_map(build_config_map(resource, bundle, this.kept))
+        self._kept = this.kept = replace(this.kept, unreadable=None)
         injection = None
         if config and not record.halt:
             injection = Injection(

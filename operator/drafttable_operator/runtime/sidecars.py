@@ -29,14 +29,17 @@ def session() -> aiohttp.ClientSession:
 class Sidecars:
     """Those of one DraftTable."""
 
-    def __init__(self, http: aiohttp.ClientSession) -> None:
+    def __init__(self, http: aiohttp.ClientSession, unreadable: dict[str, str] | None = None) -> None:
+        """Each poll leaves in `unreadable`, by the pod's name, why an answer could not be read."""
         self._http = http
+        self._unreadable = {} if unreadable is None else unreadable
         self._heard: dict[str, tuple[float, ReplicaReport]] = {}
         """By the pod's uid: since when it has been silent, if it is, and its last report."""
 
     async def poll(self, pods: Sequence[Pod], now: float) -> dict[str, ReplicaReport]:
         """By the pod's name."""
         pods = [pod for pod in pods if pod.ip and pod.is_live and not pod.is_worker]
+        self._unreadable.clear()
         answers = await asyncio.gather(*(self._ask(pod) for pod in pods))
         heard = {}
         for pod, answer in zip(pods, answers, strict=True):
@@ -50,12 +53,16 @@ class Sidecars:
 
     async def _ask(self, pod: Pod) -> ReplicaReport | None:
         url = Address(pod.ip or "", SIDECAR_PORT).url + STATUS_PATH
+        source = f"the report of pod {pod.name} cannot be read"
         try:
             async with self._http.get(url, allow_redirects=False) as response:
                 body = b""
                 while len(body) <= MAX_REPORT_BYTES and (chunk := await response.content.read(MAX_REPORT_BYTES)):
                     body += chunk
-            report = ReplicaReport.from_json(body, pod.name) if len(body) <= MAX_REPORT_BYTES else None
+            report = ReplicaReport.from_json(body, source) if len(body) <= MAX_REPORT_BYTES else None
             return report if report and report.pod in (None, pod.name) else None
-        except (aiohttp.ClientError, TimeoutError, InputError):
+        except InputError as error:
+            self._unreadable[pod.name] = str(error)
+            return None
+        except (aiohttp.ClientError, TimeoutError):
             return None

@@ -12,6 +12,7 @@ from drafttable_operator import naming
 from drafttable_operator.api.status import Status
 from drafttable_operator.decide.finding import Finding
 from drafttable_operator.decide.summary import events
+from drafttable_operator.manifests.configmap import is_ours
 from drafttable_operator.objects import Object, dig, timestamp
 from drafttable_operator.pods import Pod
 from drafttable_operator.runtime.context import Context
@@ -49,16 +50,14 @@ class Writes:
             return
         metadata = current["metadata"]
         labels, owners = metadata.get("labels") or {}, metadata.get("ownerReferences") or []
-        if labels.get(naming.OWNER_LABEL) != self._name and all(each["kind"] != naming.KIND for each in owners):
+        if not is_ours(current, self._name):
             raise UnsupportedError("NameTaken", f"ConfigMap {name} is not ours. Rename it, or the DraftTable")
-        ours = wanted["metadata"]
-        if (current.get("data"), owners) != (
-            wanted["data"],
-            ours["ownerReferences"],
-        ) or naming.OWNER_LABEL not in labels:
+        ours, present = wanted["metadata"], current.get("data") or {}
+        data = {key: text for key, text in present.items() if key.startswith(naming.UNREADABLE_PREFIX)} | wanted["data"]
+        if (present, owners) != (data, ours["ownerReferences"]) or naming.OWNER_LABEL not in labels:
             patch = {
                 "metadata": ours | {"resourceVersion": metadata["resourceVersion"]},
-                "data": dict.fromkeys(current.get("data") or {}) | wanted["data"],
+                "data": dict.fromkeys(present) | data,
                 "binaryData": None,
             }
             self._store.config_maps.put(await self._kube.send("PATCH", path, patch, MERGE))
