@@ -2,67 +2,36 @@
 
 import asyncio
 import json
+import random
 import statistics
 from collections import Counter
+from dataclasses import replace
 from itertools import groupby, pairwise
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 from drafttable.formats import Counts, Report, Timing
-from drafttable.graphs import boot_table
 from drafttable.profile import Sampling
 from drafttable.rundir import RunDir
-from drafttable.table import Table
 from drafttable_cli.bench import lineup, meters
-from drafttable_cli.bench.compare import Results
 from drafttable_cli.bench.export import export
 from drafttable_cli.bench.plots import plots
-from drafttable_cli.bench.record import KINDS, Cell, Generator, Record, Setup
+from drafttable_cli.bench.record import KINDS, METHOD, Setup
 from drafttable_cli.bench.scenarios import Phase, loads_of, mistuned_table, scenarios
 from drafttable_cli.bench.schedule import pending
 from drafttable_cli.bench.steering import Since
-from drafttable_cli.bench.store import dump, read_record
+from drafttable_cli.bench.store import Store, dump, read_record
 from drafttable_cli.bench.summary import summary
-from drafttable_cli.bench.targets import checks, generator_was_limit, targets
-from drafttable_cli.bench.traffic import Exchange, Traffic, lengthened
+from drafttable_cli.bench.targets import generator_was_limit
+from drafttable_cli.bench.traffic import Exchange, Mark, Traffic, lengthened
+from drafttable_sidecar.observer import Observer
 from drafttable_tuner.client import Client
 from drafttable_tuner.workload import Workload
+from tests.cli.bench_records import IDLE, PROFILE, cell, gpu, measured, record
 from tests.cli.running import refusal
-from tests.support import PROFILES, engine, profile
-
-PROFILE = profile()
-IDLE = Generator(cpu_share=0.1, lag_ms=1, lag_p99_ms=2, chunks_per_second=100)
-
-
-def gpu(top=264):
-    everything = boot_table(Table.constant(3, top), dict.fromkeys(range(4), top), top)
-    return engine(max_batch_size=top, has_graphs=True, boot_table=everything, mixed_graph_tokens=512)
-
-
-def record(cells=(), **setup):
-    return Record(
-        setup=Setup(command="c", **setup), started_at="now", host="h", engine=gpu(), profile=PROFILE, cells=list(cells)
-    )
-
-
-def cell(scenario, policy, repeat, rate, start=0, **more):
-    facts = {"tokens_per_second": rate, "tokens_per_chunk": 1, "seconds": 1, "generator": IDLE}
-    return Cell(scenario=scenario, policy=policy, repeat=repeat, start=start, **facts | more)
-
-
-def measured(rates):
-    """From {scenario: {policy: mean}}, with three repeats that spread over 1%."""
-    return record(
-        cell(scenario, policy, repeat, mean * share, start=repeat)
-        for scenario, means in rates.items()
-        for policy, mean in means.items()
-        for repeat, share in enumerate((0.995, 1, 1.005))
-    )
-
-
-def finding(findings, words):
-    return next(each for each in findings if words in each.name)
+from tests.support import PROFILES, engine
 
 
 def test_every_policy_takes_a_turn_before_any_takes_its_next():
@@ -101,10 +70,23 @@ def test_measured_cells_and_skipped_policies_are_not_pending():
     assert [(t.entrant.name, t.repeat) for t in pending(some.replace(skipped={"adaptive": "no"}))] == [("fixed1", 1)]
 
 
-def test_default_loads_stop_where_a_length_would_lose_its_graphs():
-    setup = Setup(command="c")
-    assert loads_of(setup, gpu(264)) == [1, 4, 16, 64, 128, 256]
-    assert loads_of(setup, gpu(256))[-1] == 253
+@pytest.mark.parametrize(
+    ("top", "loads"), [(16, [1, 4, 20]), (256, [1, 4, 16, 64, 128, 320]), (1024, [1, 4, 16, 64, 128, 256, 1280])]
+)
+def test_the_default_loads_end_with_a_queue_that_the_main_boot_has_graphs_for(top, loads):
+    setup = Setup(command="c", method=METHOD)
+    assert loads_of(setup, gpu(top)) == loads
+    assert lineup.main_settings(setup, PROFILE.replace(engine=gpu(top))).graph_batch_size >= top
+
+
+def test_a_file_of_the_first_method_keeps_its_default_loads():
+    assert loads_of(Setup(command="c"), gpu(264)) == [1, 4, 16, 64, 128, 256]
+
+
+def test_only_policies_that_learn_are_warmed_up():
+    learners = {each.name for each in lineup.entrants(Setup(command="c"), PROFILE, gpu()) if each.learns}
+    assert {name.partition("-")[0] for name in learners} == {"drafttable", "tabletune", "turbospec", "nightjar"}
+    assert "tabletune-table" not in learners
 
 
 def test_every_speculating_boot_has_graphs_for_the_heaviest_load():
@@ -152,14 +134,15 @@ class Instant:
         self.sent = []
 
     async def stream(self, tokens, sampling, max_tokens, salt, on_tokens):
-        self.sent.append((tokens, max_tokens, salt))
+        self.sent.append((tokens, max_tokens, sampling.seed, salt))
         await asyncio.sleep(0)
         on_tokens(max_tokens)
 
 
-def offered(phase, rate=None):
+def offered(phase, rate=None, seed="s"):
     async def play():
-        traffic = Traffic(client, {"usual": Workload([[n] for n in range(50)], Sampling(), 4096, 0, [])}, "s", rate)
+        workload = Workload([[n] for n in range(8)], Sampling(), 4096, 0, [])
+        traffic = Traffic(client, {"usual": workload}, seed, rate, seeds_requests=True)
         arrivals = traffic.begin(phase)
         for _ in range(10):
             await asyncio.sleep(0)
@@ -170,10 +153,24 @@ def offered(phase, rate=None):
     return asyncio.run(play()), client.sent
 
 
-def test_each_cell_replays_the_same_requests_and_shares_no_prefix_cache():
+def test_one_seed_replays_the_same_requests_with_the_same_luck():
+    first, second, other = ([each[:3] for each in offered(Phase(1, 3), seed=seed)[1]] for seed in "aab")
+    assert first == second != other
+    assert len({luck for *_, luck in first}) == len(first) > 6
+
+
+def test_prompts_share_a_prefix_cache_but_none_finds_itself_in_it():
     (_, first), (_, second) = offered(Phase(1, 3)), offered(Phase(1, 3))
-    assert [each[:2] for each in first] == [each[:2] for each in second]
-    assert len({salt for *_, salt in first + second}) == 2 * len(first) > 6
+    assert len({salt for *_, salt in first[:8]}) == 1
+    assert len({(tuple(prompt), salt) for prompt, *_, salt in first + second}) == 2 * len(first) > 16
+
+
+def test_a_rate_does_not_depend_on_where_in_a_step_its_ends_fall():
+    """Sixteen requests get two tokens each from a step of 0.1 s, all at about the same moment."""
+    marks = [Mark(0, 0)] + [Mark((n // 16 + 1) / 10 + n % 16 / 1e5, 2 * n + 2) for n in range(16 * 60)]
+    draw = random.Random(0)
+    spans = [(draw.randrange(32, 64), draw.randrange(1500, 1700)) for _ in range(50)]
+    assert [meters.rate(marks, *span) for span in spans] == pytest.approx([320] * 50, rel=0.002)
 
 
 def test_arrivals_have_the_asked_rate_and_exponential_gaps():
@@ -211,88 +208,21 @@ def test_a_policy_is_not_shown_the_steps_of_the_one_before(tmp_path):
     assert [each.period for each in fresh.read_reports()[0].timings] == [5]
 
 
-@pytest.mark.parametrize(("ours", "side"), [(100.9, "tie"), (99.1, "tie"), (101.1, "above"), (98.9, "below")])
-def test_a_gap_inside_the_spread_is_a_tie(ours, side):
-    results = Results(measured({"load-1": {"drafttable": ours, "nightjar": 100}}))
-    assert results.ratio("load-1", "drafttable", "nightjar").side_of() == side
+def test_a_policy_that_resumes_takes_in_nothing_from_between_its_turns(tmp_path):
+    run_dir, observer = RunDir(tmp_path), Observer()
 
+    def look(steps, *timings):
+        run_dir.write_report(0, report(Counts(steps, accepted=[steps], verified=[steps]), *timings))
+        seen = observer.observe(own.read_reports(), None, 0)
+        return seen.counts.steps, sum(seen.counts.verified), [each.period for each in seen.timings], seen.failure
 
-def test_repeats_that_agree_by_luck_do_not_decide():
-    steady = [cell("long", policy, n, rate) for policy, rate in (("a", 100), ("b", 105)) for n in range(3)]
-    noisy = [cell("long", policy, n, 90 + 10 * n) for policy in "cde" for n in range(3)]
-    assert Results(record(steady)).ratio("long", "a", "b").side_of() == "below"
-    assert Results(record(steady + noisy)).ratio("long", "a", "b").side_of() == "tie"
-
-
-def test_a_policy_that_was_booted_once_is_allowed_the_noise_between_boots():
-    cells = [
-        cell("long", name, n, rate, start) for name, rate, start in (("a", 100, 0), ("b", 100.5, 1)) for n in (0, 1)
-    ]
-    assert Results(record(cells)).ratio("long", "a", "b").side_of() == "tie"
-
-
-def test_one_repeat_decides_nothing():
-    cells = [cell("load-1", name, 0, rate) for name, rate in (("drafttable", 1), ("fixed1", 9), ("nightjar", 9))]
-    assert {each.outcome for each in targets(record(cells))} == {"one repeat", "not measured"}
-
-
-@pytest.mark.parametrize(("ours", "outcome"), [(199, "met"), (196, "tie"), (190, "missed")])
-def test_the_best_fixed_length_is_chosen_at_each_load_and_the_worst_load_decides(ours, outcome):
-    rates = {
-        "load-1": {"drafttable": 100, "fixed0": 50, "fixed3": 100},
-        "load-64": {"drafttable": ours, "fixed0": 200, "fixed3": 150},
-    }
-    found = finding(targets(measured(rates)), "best fixed")
-    assert (found.outcome, found.ratios[0].against, found.ratios[0].value) == (
-        outcome,
-        "fixed0",
-        pytest.approx(ours / 200),
-    )
-
-
-def test_the_best_fixed_length_names_the_lengths_that_it_was_not_chosen_from():
-    every = {"drafttable": 100} | {f"fixed{length}": 90 for length in range(4)}
-    assert targets(measured({"load-1": every}))[0].name == "the best fixed length at each load"
-    some = measured({"load-1": every, "load-4": {"drafttable": 100, "fixed1": 50, "fixed2": 50}})
-    assert targets(some)[0].name == "the best fixed length at each load (fixed0, fixed3 not run)"
-
-
-def test_a_worst_case_within_the_spread_of_a_rivals_is_not_the_best():
-    each, worst = targets(measured({"load-1": {"drafttable": 99.5, "turbospec": 100}}))[2:4]
-    assert (each.outcome, worst.outcome) == ("met", "tie")
-
-
-def test_a_rival_can_win_a_scenario_and_still_have_the_worse_worst_case():
-    run = measured({"load-1": {"drafttable": 95, "turbospec": 100}, "switch": {"drafttable": 100, "turbospec": 76}})
-    each, worst = targets(run)[2:4]
-    assert (each.outcome, each.ratios[0].scenario) == ("missed", "load-1")
-    assert (worst.outcome, worst.ratios[0].value) == ("met", pytest.approx(95 / 76))
-    assert "- `drafttable`, 1 open: 95.0% (1.0%) of turbospec." in summary(run)
-
-
-def test_the_other_targets_and_checks_compare_the_right_pairs():
-    rates = {
-        "load-4": {"drafttable": 100, "documented": 99, "fixed3": 90, "fixed3-plain": 100},
-        "load-256": {"drafttable": 100, "documented": 80, "tuned": 100, "tuned-plain": 103, "tuned-large-graphs": 110},
-        "mistuned": {"drafttable": 100, "drafttable-tuned-start": 100},
-    }
-    findings = targets(measured(rates)) + checks(measured(rates))
-    found = [finding(findings, each) for each in ("documented", "mistuned", "no plugin", "emulated", "larger graphs")]
-    assert [(each.outcome, round(each.ratios[0].value, 2)) for each in found] == [
-        ("reported", 1.25),
-        ("met", 1),
-        ("missed", 0.97),
-        ("missed", 0.9),
-        ("reported", 1.1),
-    ]
-
-
-def test_arrivals_are_judged_by_latency():
-    def arrivals(policy, repeat, seconds):
-        return cell("poisson", policy, repeat, 100, latency=meters.latency([Exchange(0, True, 1, seconds, 9)]))
-
-    cells = [arrivals(policy, n, seconds) for policy, seconds in (("drafttable", 4), ("nightjar", 2)) for n in (0, 1)]
-    assert Results(record(cells)).ratio("poisson", "drafttable", "nightjar").value == 0.5
+    own, theirs = Since.now(run_dir), (2, 0, 8.0, 0.0, 500)
+    look(0)
+    assert look(10, (1, 3, 8.0, 0.0, 10)) == (10, 10, [1], None)
+    run_dir.write_report(0, report(Counts(510, accepted=[510], verified=[510]), theirs))
+    own.resume()
+    assert look(510, theirs) == (0, 0, [], None)
+    assert look(517, theirs, (3, 3, 8.0, 0.0, 7)) == (7, 7, [3], None)
 
 
 @pytest.mark.parametrize("strain", [{"cpu_share": 0.9}, {"lag_ms": 30}])
@@ -307,16 +237,32 @@ def test_the_file_has_the_stable_keys_and_reads_back():
     data = json.loads(dump(run))
     assert (data["device"], data["complete"]) == ("d", False)
     assert [each["concurrency"] for each in data["loads"]] == [4, 16]
-    assert data["loads"][0]["tokensPerSecond"]["drafttable"] == pytest.approx([199, 200, 201])
+    assert data["loads"][0]["tokensPerSecond"]["drafttable"] == pytest.approx([200 / 1.002, 200, 200 * 1.002])
     assert export(read_record(dump(run), "file")) == export(run)
 
 
-def test_a_plot_has_a_whisker_for_each_policy_at_each_load():
+def test_a_plot_has_a_whisker_for_each_policy_at_each_load_and_names_the_device():
     run = measured({load: {"drafttable": 90, "fixed1": 50, "fixed3": 100} for load in ("load-1", "load-4")})
+    run = run.replace(engine=replace(run.engine, device="pretend device"))
     [(name, text)] = plots(run).items()
     dots = ElementTree.fromstring(text).findall(".//{*}circle")
     assert name == "loads.svg"
-    assert Counter(each.get("cy") for each in dots) == {"33.33%": 2, "40.0%": 2}  # 100 and 90, on an axis to 150.
+    assert Counter(each.get("cy") for each in dots) == {"0.0%": 2, "10.0%": 2}  # 100 and 90, on an axis to 100.
+    assert "on pretend device" in text
+    assert "on pretend device" in summary(run)
+
+
+def test_a_complete_file_of_the_first_release_opens_whole(tmp_path):
+    then = json.loads((Path(__file__).parents[1] / "data/released/0.1.0/bench.json").read_text())
+    (path := tmp_path / "bench.json").write_text(json.dumps(then))
+    setup = Setup.from_data(then["setup"], "file").replace(method=METHOD, release="9")
+    now = json.loads(dump(Store(path, setup).record))
+    assert now["complete"]
+    assert all(now[key] == then[key] for key in ("loads", "cells", "boots", "skipped", "notes", "device"))
+    assert now.keys() >= then.keys()
+    assert now["targets"][0]["ratios"][0].keys() > then["targets"][0]["ratios"][0].keys()
+    # It called two findings met, on repeats that were 25% and 43% apart.
+    assert "met" not in {each["outcome"] for each in now["targets"] + now["checks"]}
 
 
 def test_all_scenarios_are_offered():
@@ -348,7 +294,7 @@ def test_bad_input_is_refused_and_leaves_no_file(tmp_path, flags, cause):
     [
         ("my notes", "not JSON"),
         ('{"batchSizes": [1]}', "not a result of `drafttable bench`"),
-        (dump(record(repeats=7)), "other settings (command, "),
+        (dump(record(repeats=7)), "other settings (method, command, "),
         (dump(record()).replace('"version": 1', '"version": 2', 1), "upgrade DraftTable"),
     ],
     ids=["text", "other JSON", "other settings", "newer"],

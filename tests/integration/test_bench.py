@@ -147,6 +147,14 @@ def test_it_tunes_and_then_runs_every_policy_on_one_boot(runs):
     assert "| the best fixed length at each load" in bench.stdout
 
 
+def test_a_saturating_load_is_among_the_defaults(tmp_path, runs):
+    flags = ["--policies=drafttable-no-profile", "--repeats=2"]
+    result = Bench(tmp_path, flags, ["--max-num-seqs=3"]).start().finish().result
+    assert [each["concurrency"] for each in result["loads"]] == [1, 4]
+    assert list(result["work"]) == ["load-4", "load-1"]
+    assert {each["steps"]["meanBatch"] > 2.5 for each in result["cells"] if each["scenario"] == "load-4"} == {True}
+
+
 def test_the_other_boots_are_what_they_are_called(runs):
     bench = runs["boots"].finish()
     cells = {name: bench.cell("load-4", name) for name in BOOTS.split(",")}

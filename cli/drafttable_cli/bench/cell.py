@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable
-from itertools import pairwise
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from itertools import accumulate, pairwise
 
 from drafttable.formats import Report
-from drafttable_cli.bench.meters import GeneratorMeter, StepMeter, latency
+from drafttable_cli.bench.meters import GeneratorMeter, StepMeter, latency, rate, timeline
 from drafttable_cli.bench.record import Cell
 from drafttable_cli.bench.scenarios import Phase, Scenario
 from drafttable_cli.bench.schedule import Turn
@@ -21,12 +23,15 @@ from drafttable_tuner.server import Server
 POLL_S = 0.02
 REPORT_POLL_S = 0.25
 FEWEST_STEPS = 6
-"""On a slow server a steady load is measured for longer than was asked, until it has taken this many."""
+"""On a slow server a phase is measured for longer than was asked, so that it takes this many."""
+PILOT_SHARE = 0.25
+"""Of each phase's time. The pilot only sets how much work a cell holds, so it need not be exact."""
 TIMELINE_POINTS = 24
-WITH_TIMELINE = ("jumping", "mistuned", "switch")
 
 
 class Measurement:
+    """One stretch of traffic, from an idle engine to an idle engine."""
+
     def __init__(self, server: Server, traffic: Traffic, has_plugin: bool, stall_s: float) -> None:
         self._server = server
         self._traffic = traffic
@@ -35,79 +40,109 @@ class Measurement:
         self._generator = GeneratorMeter(0)
         self._steps: StepMeter | None = None
         self._read_at = 0.0
-        self._timeline: list[Mark] = []
-        self._timeline_step_s = 1.0
 
-    async def run(self, turn: Turn, start: int, tick: Tick | None) -> Cell:
+    async def warm_up(self, phase: Phase, tick: Tick | None) -> list[tuple[float, int]]:
+        """Returns the timeline."""
+        async with self._steered(tick):
+            await self._play(phase)
+        return timeline(self._traffic.marks, TIMELINE_POINTS)
+
+    async def pilot(self, scenario: Scenario, tick: Tick | None) -> list[int]:
+        """A closed loop's work: the tokens that will have come when the lead-in ends, and when each phase does."""
+        async with self._steered(tick):
+            return await self._pilot(scenario)
+
+    async def run(self, turn: Turn, start: int, tick: Tick | None, work: list[int] | None = None) -> Cell:
+        """Policies that are given the same `work` are timed between the same points of the same requests."""
         scenario, traffic, began = turn.scenario, self._traffic, time.monotonic()
-        if tick:
-            await self._hand_over(tick)
-        steering = [self._server.client.spawn(_keep_ticking(tick))] if tick else []
-        try:
-            await self._warm_up(scenario)
-            self._generator = GeneratorMeter(traffic.chunks)
-            self._steps = StepMeter(self._server.report()) if self._has_plugin else None
-            marks, arrivals = await self._measure(scenario)
+        arrivals: list[Exchange] = []
+        async with self._steered(tick):
+            if scenario.is_open_loop:
+                rates, arrivals = await self._open_loop(scenario)
+            else:
+                rates = await self._closed_loop(scenario, work or await self._pilot(scenario))
             generator = self._generator.generator(traffic.chunks)
             await self._wait(lambda: not self._steps or self._steps.has_steps)
             table = self._server.report().table if tick else None
-        finally:
-            await self._server.client.cancel(steering)
-            await traffic.stop()
-        origin = self._timeline[0].at
         return Cell(
             scenario=scenario.name,
             policy=turn.entrant.name,
             repeat=turn.repeat,
             start=start,
-            tokens_per_second=_rounded(marks[-1].rate_since(marks[0])),
+            tokens_per_second=_rounded(rates[0]),
             tokens_per_chunk=round(traffic.mark.tokens / traffic.chunks, 3),
             seconds=round(time.monotonic() - began, 1),
             generator=generator,
-            phases=[_rounded(b.rate_since(a)) for a, b in pairwise(marks)] if marks[2:] else None,
-            timeline=[(round(mark.at - origin, 2), mark.tokens) for mark in self._timeline]
-            if scenario.kind in WITH_TIMELINE
-            else None,
+            phases=list(map(_rounded, rates[1:])) if rates[2:] else None,
+            timeline=timeline(traffic.marks, TIMELINE_POINTS) if rates[2:] else None,
             latency=latency(arrivals),
             steps=self._steps.steps() if self._steps else None,
             table=table,
         )
 
-    async def _warm_up(self, scenario: Scenario) -> None:
-        self._timeline = [Mark(time.monotonic(), 0)]
-        self._timeline_step_s = scenario.seconds / TIMELINE_POINTS
-        await self._play(scenario.warm_up)
-        # Requests that all start at once also prefill at once, which is no steady state.
-        first = self._traffic.exchanges[: scenario.warm_up.concurrency]
-        await self._wait(lambda: all(each.tokens or each.done for each in first))
+    @asynccontextmanager
+    async def _steered(self, tick: Tick | None) -> AsyncIterator[None]:
+        if tick:
+            await self._hand_over(tick)
+        elif self._has_plugin:
+            await self._wait(lambda: is_idle(self._server.report()))
+        steering = [self._server.client.spawn(_keep_ticking(tick))] if tick else []
+        try:
+            yield
+        finally:
+            await self._traffic.stop()
+            await self._server.client.cancel(steering)
 
-    async def _measure(self, scenario: Scenario) -> tuple[list[Mark], list[Exchange]]:
+    def _start_meters(self) -> None:
+        self._generator = GeneratorMeter(self._traffic.chunks)
+        self._steps = StepMeter(self._server.report()) if self._has_plugin else None
+
+    async def _pilot(self, scenario: Scenario) -> list[int]:
+        traffic = self._traffic
+        traffic.begin(scenario.warm_up)
+        # Requests that all start at once also prefill at once, which is no steady state.
+        running = self._running(scenario.warm_up)
+        await self._wait(lambda: sum(bool(each.tokens or each.done) for each in traffic.exchanges) >= running)
+        return list(accumulate([traffic.mark.tokens, *[await self._tokens_in(each) for each in scenario.phases]]))
+
+    async def _tokens_in(self, phase: Phase) -> int:
+        traffic = self._traffic
+        before, enough = traffic.mark, traffic.chunks + FEWEST_STEPS * self._running(phase)
+        await self._play(replace(phase, seconds=PILOT_SHARE * phase.seconds))
+        await self._wait(lambda: traffic.chunks >= enough)
+        return max(round(traffic.mark.rate_since(before) * phase.seconds), traffic.mark.tokens - before.tokens)
+
+    def _running(self, phase: Phase) -> int:
+        return min(phase.concurrency, self._server.engine.max_batch_size)
+
+    async def _closed_loop(self, scenario: Scenario, work: list[int]) -> list[float]:
+        """Tokens per second over all phases, and then in each."""
+        await self._play_until(scenario.warm_up, work[0])
+        self._start_meters()
+        for phase, tokens in zip(scenario.phases, work[1:], strict=True):
+            await self._play_until(phase, tokens)
+        return [rate(self._traffic.marks, *span) for span in ((work[0], work[-1]), *pairwise(work))]
+
+    async def _open_loop(self, scenario: Scenario) -> tuple[list[float], list[Exchange]]:
         traffic, arrivals = self._traffic, []
-        if scenario.is_open_loop:
-            first = Mark(time.monotonic(), traffic.mark.tokens)
-            for phase in scenario.phases:
-                arrivals += await self._play(phase)
-            # To leave out the requests that are still open would be to leave out the slowest.
-            await self._wait(lambda: all(each.done for each in arrivals))
-            return [first, traffic.mark], arrivals
-        marks = [traffic.mark]
-        enough = traffic.chunks + FEWEST_STEPS * min(scenario.concurrency, self._server.engine.max_batch_size)
+        lead_in_s = min(scenario.warm_up.seconds, scenario.phases[0].seconds / 2)
+        await self._play(replace(scenario.warm_up, seconds=lead_in_s))
+        self._start_meters()
+        first = Mark(time.monotonic(), traffic.mark.tokens)
         for phase in scenario.phases:
-            await self._play(phase)
-            if len(scenario.phases) == 1:
-                await self._wait(lambda: traffic.chunks >= enough)
-            marks.append(traffic.mark)
-        return marks, []
+            arrivals += await self._play(phase)
+        # To leave out the requests that are still open would be to leave out the slowest.
+        await self._wait(lambda: all(each.done for each in arrivals))
+        return [traffic.mark.rate_since(first)], arrivals
 
     async def _play(self, phase: Phase) -> list[Exchange]:
-        traffic = self._traffic
-        before, end = traffic.mark, time.monotonic() + phase.seconds
-        arrivals = traffic.begin(phase)
-        await self._wait(lambda: time.monotonic() >= end, may_idle=True)
-        if phase.concurrency:
-            # Chunks of one step come a moment apart, so a rate needs more time between its marks than that.
-            await self._wait(lambda: traffic.mark.at > max(before.at, end - phase.seconds / 2))
+        end, arrivals = time.monotonic() + phase.seconds, self._traffic.begin(phase)
+        await self._wait(lambda: time.monotonic() >= end, may_idle=not phase.concurrency)
         return arrivals
+
+    async def _play_until(self, phase: Phase, tokens: int) -> None:
+        self._traffic.begin(phase)
+        await self._wait(lambda: self._traffic.mark.tokens >= tokens)
 
     async def _hand_over(self, tick: Tick) -> None:
         """Traffic starts only when the engine is idle and follows the new policy."""
@@ -127,8 +162,6 @@ class Measurement:
             now, mark = time.monotonic(), self._traffic.mark
             self._generator.lags_s.append(max(now - before - POLL_S, 0))
             await self._server.check()
-            if self._timeline and mark.at >= self._timeline[-1].at + self._timeline_step_s:
-                self._timeline.append(mark)
             if self._steps and now > self._read_at + REPORT_POLL_S:
                 self._steps.take(self._server.report())
                 self._read_at = now

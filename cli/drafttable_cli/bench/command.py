@@ -22,7 +22,7 @@ from drafttable.profile import Profile
 from drafttable_cli.adaptation import F, adaptation_options, parse_adaptation
 from drafttable_cli.bench.lineup import MOST_REQUESTS, check_names
 from drafttable_cli.bench.plots import plots
-from drafttable_cli.bench.record import KINDS, Setup
+from drafttable_cli.bench.record import KINDS, METHOD, Setup
 from drafttable_cli.bench.schedule import pending
 from drafttable_cli.bench.store import Store, dump
 from drafttable_cli.bench.summary import summary
@@ -56,12 +56,12 @@ def _option(flag: str, kind: Any, text: str) -> Callable[[F], F]:
 @click.option("--prompts", type=FILE, help="A sample of your traffic. Default: a small built-in set.")
 @speculative_option
 @click.option("--scenarios", metavar="A,B", default="loads", show_default=True, help=f"{', '.join(KINDS)}, or all.")
-@click.option("--loads", metavar="N,N", help="Open requests.  [default: 1,4,16,64,128,256, as far as the server goes]")
+@click.option("--loads", metavar="N,N", help="Open requests.  [default: 1,4,16,64,128,256, and a saturating load]")
 @click.option("--policies", metavar="A,B", help="Default: all. `main` is all that need no boot of their own.")
 @_option("--repeats", click.IntRange(1, 100), "How often each policy meets each scenario.")
 @_option("--rounds", click.IntRange(1), "Share the repeats among this many starts of each boot.")
-@_option("--seconds", click.FloatRange(0, min_open=True), "Measure each phase this long.")
-@_option("--warm-up", click.FloatRange(0), "Seconds of traffic before that. Each policy starts afresh in each cell.")
+@_option("--seconds", click.FloatRange(0, min_open=True), "About how long each phase is measured.")
+@_option("--warm-up", click.FloatRange(0), "Seconds that a policy which learns gets, once in each scenario.")
 @_option("--recover-seconds", click.FloatRange(0), "The warm-up of a mistuned start.")
 @_option("--rate", click.FloatRange(0, min_open=True), "Arrivals a second. Default: 70% of what the server can do.")
 @_option("--long-tokens", click.IntRange(1), "The length of a long prompt.")
@@ -147,6 +147,7 @@ def _setup(flags: dict[str, Any], command: tuple[str, ...], profile: Profile | N
     usual, other = (digest([prompt.to_json() for prompt in sample.prompts]) for sample in samples)
     switch_tokens = flags["switch_max_tokens"] or max(8, flags["max_tokens"] // 4)
     derived = {
+        "method": METHOD,
         "command": digest(command),
         "profile": profile and profile.id,
         "prompts": usual,

@@ -35,6 +35,7 @@ def _repeats(by_policy: dict[str, list[Cell]]) -> dict[str, Any]:
 
 def _finding(finding: Finding) -> dict[str, Any]:
     data = asdict(finding)
-    for ratio in data["ratios"]:
-        ratio.update({key: round(ratio[key], 4) for key in ("value", "spread") if ratio[key] is not None})
+    for entry, ratio in zip(data["ratios"], finding.ratios, strict=True):
+        entry.update({key: round(entry[key], 4) for key in ("value", "spread") if entry[key] is not None})
+        entry["interval"] = None if ratio.spread is None else [round(end, 4) for end in ratio.interval]
     return data

@@ -37,6 +37,10 @@ class Entrant:
     kinds: tuple[Kind, ...] = STEADY
     steering: Literal["sidecar", "rival", "none"] = "rival"
 
+    @property
+    def learns(self) -> bool:
+        return self.steering == "sidecar" or self.name in LEARNERS
+
 
 def fixed_length(name: str) -> int | None:
     match = re.fullmatch(r"fixed([0-9]{1,2})", name)
@@ -59,10 +63,11 @@ def tuned_table(profile: Profile) -> Table:
 def main_settings(setup: Setup, profile: Profile) -> Settings:
     """Every length gets graphs at every batch size, so no policy pays for how the server was booted."""
     top = profile.graph_batch_size or 0
+    saturated = profile.engine.max_batch_size if profile.engine else MOST_REQUESTS
     return Settings(
         setup.speculative,
         banned=banned_lengths(profile),
-        graph_batch_size=max(top, *setup.loads or [MOST_REQUESTS]),
+        graph_batch_size=max(top, *setup.loads or [saturated]),
         mixed_graph_tokens=profile.mixed_graph_tokens,
     )
 

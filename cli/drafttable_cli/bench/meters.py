@@ -1,4 +1,4 @@
-"""What a cell records besides throughput: the engine's steps, the requests' latency, and the generator's own load."""
+"""What a cell records: throughput, the engine's steps, the requests' latency, and the generator's own load."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ import numpy as np
 
 from drafttable.formats import Report, Timing
 from drafttable_cli.bench.record import Generator, Latency, Percentiles, Steps
-from drafttable_cli.bench.traffic import Exchange
+from drafttable_cli.bench.traffic import Exchange, Mark
+
+EDGE_SHARE = 0.1
+"""Of a span of tokens: several steps' worth in a cell of 50 steps, and little is lost by counting it in part."""
 
 
 class StepMeter:
@@ -61,6 +64,25 @@ class GeneratorMeter:
             lag_p99_ms=round(1000 * float(np.percentile(self.lags_s, 99)), 1),
             chunks_per_second=round((chunks - self._chunks) / seconds, 1),
         )
+
+
+def rate(marks: Sequence[Mark], first: int, last: int) -> float:
+    """Tokens per second from the `first` token to the `last`.
+
+    Tokens come a step at a time. So each end is the mean time of a stretch of tokens, and it does not matter on which
+    side of it one step or one prefill falls.
+    """
+    times, tokens = np.array(marks).T
+    edge = np.arange(int(EDGE_SHARE * (last - first)) + 1)
+    began, ended = (np.interp(start + edge, tokens, times).mean() for start in (first, last - edge[-1]))
+    return float((last - edge[-1] - first) / (ended - began))
+
+
+def timeline(marks: Sequence[Mark], points: int) -> list[tuple[float, int]]:
+    """About that many of the marks, evenly spread, in seconds since the first."""
+    times = [mark.at for mark in marks]
+    places = np.unique(np.searchsorted(times, np.linspace(times[0], times[-1], points + 1)))
+    return [(round(times[place] - times[0], 2), marks[place].tokens) for place in places.tolist()]
 
 
 def latency(exchanges: Sequence[Exchange]) -> Latency | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from statistics import fmean
 
 import jinja2
 import numpy as np
@@ -19,11 +18,13 @@ BEST_FIXED = "best fixed length"
 DRAWN = (BEST_FIXED, OURS, OURS_COLD, *LEARNERS, DOCUMENTED, OFF, "adaptive")
 COLORS = dict(zip(DRAWN, PALETTE, strict=True)) | {OURS_SETTLED: PALETTE[0], MISTUNED: PALETTE[6]}
 TIMELINE_POINTS = 8
+HIGHEST_END = 200
+"""In percent. A wider interval is cut there, or it would flatten all the others."""
 
 
 @dataclass(frozen=True)
 class Whisker:
-    """A policy's mean at one place, and its lowest and highest repeat."""
+    """A policy's share of the best fixed length at one place, and the ends of its 95% confidence interval."""
 
     color: str
     x: float
@@ -45,7 +46,12 @@ def plots(record: Record) -> dict[str, str]:
         loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     template = environment.get_template("plot.svg")
-    return {name: template.render(plot=each[0], whiskers=each[1]) + "\n" for name, each in drawn.items() if each}
+    engine = record.engine and f"vLLM {record.engine.vllm_version} on {record.engine.device}"
+    return {
+        name: template.render(plot=each[0], whiskers=each[1], engine=engine) + "\n"
+        for name, each in drawn.items()
+        if each
+    }
 
 
 def _shares(
@@ -57,10 +63,11 @@ def _shares(
     for place, policy in enumerate(policies):
         own = []
         for number, (scenario, fixed) in enumerate(best.items(), 1):
-            scale = 100 / fmean(results.scores(scenario, fixed))
-            if shares := [scale * each for each in results.scores(scenario, fixed if policy == BEST_FIXED else policy)]:
+            if ratio := results.ratio(scenario, fixed if policy == BEST_FIXED else policy, fixed):
                 x = number + 0.7 * ((place + 0.5) / len(policies) - 0.5)
-                own.append(Whisker(COLORS[policy], x, fmean(shares), min(shares), max(shares)))
+                share = 100 * ratio.value
+                low, high = (share, share) if ratio.spread is None else (100 * end for end in ratio.interval)
+                own.append(Whisker(COLORS[policy], x, share, low, min(high, max(share, HIGHEST_END))))
         series.append(Series(policy, COLORS[policy], [(each.x, each.mean) for each in own], "rings"))
         whiskers += own
     if not whiskers:

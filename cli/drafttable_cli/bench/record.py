@@ -15,12 +15,16 @@ from drafttable.profile import BatchSize, BootCost, Positive, Profile, Sampling
 Kind = Literal["loads", "jumping", "poisson", "bursty", "mistuned", "switch", "long"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 Seconds = Annotated[float, Field(ge=0, le=86400, allow_inf_nan=False)]
+METHOD = 2
+"""1 measured for a set time, with a new policy in each cell, and had no saturating load among its defaults."""
 
 
 class Setup(Model):
     """Cells are comparable only if all of this is the same. Each field is named after its option."""
 
     release: str = __version__
+    method: int = 1
+    """A new run has `METHOD`. This and the release are not options."""
     command: str
     """A digest, like the next three."""
     profile: str | None = None
@@ -41,6 +45,9 @@ class Setup(Model):
     sampling: Sampling = Sampling()
     switch_sampling: Sampling = Sampling()
     adaptation: Adaptation = Adaptation()
+
+    def round_of(self, repeat: int) -> int:
+        return repeat * self.rounds // self.repeats
 
 
 class Steps(Model):
@@ -94,7 +101,7 @@ class Cell(Model):
     tokens_per_chunk: float
     """A chunk is one step of one request, so this shows how much even a server with no plugin speculated."""
     seconds: float
-    """All that the cell took, warm-up included."""
+    """All that the cell took. Under method 1, that includes its warm-up."""
     generator: Generator
     phases: list[float] | None = None
     """Tokens per second in each phase, if there are several."""
@@ -117,6 +124,8 @@ class Record(Stored):
     """Of the main boot."""
     profile: Profile | None = None
     arrivals_per_second: float | None = None
+    work: dict[str, list[int]] = Field(default_factory=dict)
+    """By scenario with a closed loop: how many tokens have come when the lead-in ends, and when each phase does."""
     boots: list[BootCost] = Field(default_factory=list)
     skipped: dict[str, str] = Field(default_factory=dict)
     """Why each of these policies cannot run fairly here."""

@@ -8,7 +8,8 @@ import signal
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 
 from drafttable.errors import InputError
 from drafttable.formats import Engine, Settings
@@ -17,10 +18,11 @@ from drafttable.profile import Profile
 from drafttable_cli.bench import lineup
 from drafttable_cli.bench.cell import Measurement, is_idle
 from drafttable_cli.bench.lineup import MAIN, Entrant
+from drafttable_cli.bench.meters import rate
 from drafttable_cli.bench.record import Cell
 from drafttable_cli.bench.scenarios import UTILIZATION, Phase, Scenario, Source, loads_of, mistuned_table
 from drafttable_cli.bench.schedule import Turn, pending
-from drafttable_cli.bench.steering import Since, steering
+from drafttable_cli.bench.steering import Since, Tick, steering
 from drafttable_cli.bench.store import Store
 from drafttable_cli.bench.traffic import Traffic, lengthened
 from drafttable_cli.rivals.contender import Briefing
@@ -32,6 +34,7 @@ from drafttable_tuner.workload import Workload, prepare
 
 OPTIONAL_BOOTS = (lineup.ADAPTIVE, lineup.ADAPTIVE_TUNED, lineup.LARGE_GRAPHS)
 """A server that cannot start like this says something about the setup, and the run goes on without it."""
+PRETEND_DEVICE = "pretend device"
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,9 @@ class _Stage:
     server: Server
     settings: Settings
     workloads: dict[Source, Workload]
+    policies: ExitStack
+    learners: dict[tuple[str, str], tuple[Tick | None, Since]] = field(default_factory=dict)
+    """By scenario and policy: those that have had their warm-up on this boot, and go on from what they have learned."""
 
 
 class Runner:
@@ -79,7 +85,7 @@ class Runner:
     async def _run_boots(self) -> None:
         while (turns := pending(self._store.record)) != []:
             boot_s = max((each.seconds for each in self._store.record.boots), default=0)
-            if turns and not self._has_time(turns[0], boot_s):
+            if turns and not self._has_time(turns[0], boot_s + self._warm_up_s(turns[0])):
                 return
             boot = turns[0].entrant.boot if turns else MAIN
             booted = False
@@ -112,17 +118,18 @@ class Runner:
             self._skip({boot: "the server's command sets its own graph sizes, or caps the tokens in a step"})
             return
         self._store.update(boots=[*record.boots, server.cost])
-        stage = _Stage(server, settings, await self._workloads(server))
         turns = pending(self._store.record) or []
         turns = [turn for turn in turns if (turn.entrant.boot, turn.round) == (boot, turns[0].round)]
-        if turns:
-            await self._warm_up(stage)
-        for turn in turns:
-            if not self._has_time(turn):
-                return
-            cell, _ = await self._measure(stage, turn)
-            self._store.update(cells=[*self._store.record.cells, cell])
-            self._say(self._progress(cell))
+        with ExitStack() as policies:
+            stage = _Stage(server, settings, await self._workloads(server), policies)
+            if turns:
+                await self._warm_up(stage)
+            for turn in turns:
+                if not self._has_time(turn, self._warm_up_s(turn, stage)):
+                    return
+                cell = await self._measure(stage, turn)
+                self._store.update(cells=[*self._store.record.cells, cell])
+                self._say(self._progress(cell, stage))
 
     def _meet(self, server: Server) -> None:
         """The first boot says what the engine is, and so what there is to run."""
@@ -138,9 +145,13 @@ class Runner:
                 "Acceptance is synthetic: vLLM accepts guesses at set rates, whatever the prompts.",
             ),
             (
+                PRETEND_DEVICE in engine.device,
+                "The device is a pretend one: vLLM runs on a CPU, and each step is held back for a time that a formula "
+                "gives. These costs are not a GPU's.",
+            ),
+            (
                 reach < min(top, engine.max_batch_size),
-                f"Above batch size {reach} some lengths have no graphs, and a neighbour takes their place. "
-                f"Raise --max-num-seqs to {top + engine.max_length} to compare them all.",
+                f"Above batch size {reach} some lengths have no graphs, and a neighbour takes their place.",
             ),
             (top > engine.max_batch_size, f"The server runs {engine.max_batch_size} requests at most; the rest wait."),
             (
@@ -166,50 +177,97 @@ class Runner:
         return {"usual": usual, "other": other, "long": lengthened(usual, self._setup.long_tokens)}
 
     async def _warm_up(self, stage: _Stage) -> None:
-        """One unrecorded cell at the heaviest load takes the cost of a server's first requests.
+        """A pilot at the heaviest load takes the cost of a server's first requests.
 
-        The first of them on the main boot also sets the arrival rate, once for all policies.
+        On the first boot, a second one sets the arrival rate, once for all policies.
         """
-        setup, is_main = self._setup, stage.server.cost.purpose == MAIN
-        load = loads_of(setup, stage.server.engine)[-1]
-        scenario = Scenario("loads", Phase(setup.warm_up, load), (Phase(setup.seconds, load),))
-        entrant = Entrant(lineup.TUNED, steering="rival" if is_main else "none")
-        cell, traffic = await self._measure(stage, Turn(scenario, entrant, -1, 0))
+        setup = self._setup
+        heaviest = Phase(setup.seconds, loads_of(setup, stage.server.engine)[-1])
+        scenario = Scenario("loads", heaviest, (heaviest,))
+        await self._pilot(stage, scenario)
         if self._store.record.arrivals_per_second is None:
+            work, traffic = await self._pilot(stage, scenario)
             answers = [each.tokens for each in traffic.exchanges if each.done and each.whole and each.tokens]
-            capacity = cell.tokens_per_second / statistics.fmean(answers or [setup.sampling.max_tokens])
-            self._store.update(arrivals_per_second=setup.rate or float(f"{UTILIZATION * capacity:.3g}"))
+            capacity = rate(traffic.marks, work[0], traffic.mark.tokens) / statistics.fmean(
+                answers or [setup.sampling.max_tokens]
+            )
+            arrivals = setup.rate or float(f"{UTILIZATION * capacity:.3g}")
+            self._store.update(arrivals_per_second=arrivals, work=self._store.record.work | {scenario.name: work})
 
-    async def _measure(self, stage: _Stage, turn: Turn) -> tuple[Cell, Traffic]:
-        server, scenario, record = stage.server, turn.scenario, self._store.record
-        has_plugin = not stage.settings.boot_only
-        if has_plugin:
+    async def _pilot(self, stage: _Stage, scenario: Scenario) -> tuple[list[int], Traffic]:
+        entrant = Entrant(lineup.TUNED, steering="rival" if stage.server.cost.purpose == MAIN else "none")
+        tick, _ = self._steering(stage, entrant, Briefing(stage.server.engine, self._profile))
+        measurement, traffic = self._measurement(stage, "pilot")
+        return await measurement.pilot(scenario, tick), traffic
+
+    async def _measure(self, stage: _Stage, turn: Turn) -> Cell:
+        server, scenario, entrant = stage.server, turn.scenario, turn.entrant
+        if not (scenario.is_open_loop or scenario.name in self._store.record.work):
+            work, _ = await self._pilot(stage, scenario)
+            self._store.update(work=self._store.record.work | {scenario.name: work})
+        is_mistuned, timeline = scenario.kind == "mistuned", None
+        if entrant.learns:
+            await server.wait(is_idle)  # The last policy's steps must all be on record, to be hidden.
+        if known := stage.learners.get((scenario.name, entrant.name)):
+            tick, own_steps = known
+            own_steps.resume()
+        else:
+            table = mistuned_table(self._profile, server.engine, scenario.concurrency) if is_mistuned else None
+            tick, own_steps = self._steering(stage, entrant, Briefing(server.engine, self._profile, table, turn.repeat))
+            if self._warm_up_s(turn):
+                measurement, _ = self._measurement(stage, f"warm-up {turn.repeat}")
+                timeline = await measurement.warm_up(scenario.warm_up, tick)
+            if entrant.learns and not is_mistuned:
+                stage.learners[scenario.name, entrant.name] = tick, own_steps
+        measurement, _ = self._measurement(stage, f"{scenario.name} {turn.repeat}")
+        record = self._store.record
+        cell = await measurement.run(turn, len(record.boots) - 1, tick, record.work.get(scenario.name))
+        if tick and entrant.learns:
             await server.wait(is_idle)
-        table = None
-        if scenario.kind == "mistuned":
-            table = mistuned_table(self._profile, server.engine, scenario.concurrency)
-        briefing = Briefing(server.engine, self._profile, table, turn.repeat)
-        traffic = Traffic(server.client, stage.workloads, scenario.name, record.arrivals_per_second)
-        measurement = Measurement(server, traffic, has_plugin, self._launcher.stall_s)
-        run_dir = Since.now(server.run_dir)
-        with steering(turn.entrant, briefing, self._setup.adaptation, stage.settings, run_dir) as tick:
-            return await measurement.run(turn, len(record.boots) - 1, tick), traffic
+            tick(time.time())  # It takes in its last steps, which it will not be shown later.
+        return cell.replace(timeline=timeline) if is_mistuned else cell
 
-    def _has_time(self, turn: Turn, boot_s: float = 0) -> bool:
+    def _steering(self, stage: _Stage, entrant: Entrant, briefing: Briefing) -> tuple[Tick | None, Since]:
+        own_steps = Since.now(stage.server.run_dir)
+        policy = steering(entrant, briefing, self._setup.adaptation, stage.settings, own_steps)
+        return stage.policies.enter_context(policy), own_steps
+
+    def _measurement(self, stage: _Stage, seed: str) -> tuple[Measurement, Traffic]:
+        server, arrivals = stage.server, self._store.record.arrivals_per_second
+        # The V1 runner samples seeded requests one by one, which would slow its steps.
+        traffic = Traffic(server.client, stage.workloads, seed, arrivals, seeds_requests=server.engine.runner != "v1")
+        return Measurement(server, traffic, not stage.settings.boot_only, self._launcher.stall_s), traffic
+
+    def _has_time(self, turn: Turn, before_s: float) -> bool:
         """However short the limit, each call measures one cell, or a run could never end."""
         if len(self._store.record.cells) == self._cells_before:
             return True
-        return time.monotonic() + boot_s + self._expected_s(turn) <= self._deadline
+        return time.monotonic() + before_s + self._expected_s(turn) <= self._deadline
+
+    @staticmethod
+    def _warm_up_s(turn: Turn, stage: _Stage | None = None) -> float:
+        """Only a policy that learns needs one, and only once on a boot. But a mistuned start is made in each cell."""
+        is_new = not (stage and (turn.scenario.name, turn.entrant.name) in stage.learners)
+        needs_one = turn.scenario.kind == "mistuned" or (turn.entrant.learns and is_new)
+        return turn.scenario.warm_up.seconds if needs_one else 0
 
     def _expected_s(self, turn: Turn) -> float:
-        earlier = (cell.seconds for cell in reversed(self._store.record.cells) if cell.scenario == turn.scenario.name)
-        return next(earlier, turn.scenario.seconds)
+        """Without the warm-up."""
+        earlier = [cell for cell in self._store.record.cells if cell.scenario == turn.scenario.name]
+        own = [cell for cell in earlier if cell.policy == turn.entrant.name] or earlier
+        return own[-1].seconds if own else turn.scenario.seconds - turn.scenario.warm_up.seconds
 
-    def _progress(self, cell: Cell) -> str:
+    def _progress(self, cell: Cell, stage: _Stage) -> str:
         record = self._store.record
         left = pending(record) or []
         boots = {(turn.entrant.boot, turn.round) for turn in left[1:]} - {(t.entrant.boot, t.round) for t in left[:1]}
-        seconds = sum(map(self._expected_s, left)) + len(boots) * record.boots[-1].seconds
+        warm_ups = {
+            (turn.scenario.name, turn.entrant.name, turn.repeat if turn.scenario.kind == "mistuned" else turn.round): (
+                self._warm_up_s(turn, stage if turn.round == left[0].round else None)
+            )
+            for turn in left
+        }
+        seconds = sum(map(self._expected_s, left)) + sum(warm_ups.values()) + len(boots) * record.boots[-1].seconds
         return (
             f"{len(record.cells)}/{len(record.cells) + len(left)} {cell.scenario} {cell.policy}: "
             f"{cell.tokens_per_second:,.1f} tokens/s, about {math.ceil(seconds / 60)} min left"

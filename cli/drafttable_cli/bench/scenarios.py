@@ -19,6 +19,9 @@ UTILIZATION = 0.7
 """Requests arrive at this share of what the tuned table can serve."""
 LULL, BURST = 0.25, 1.75
 """As multiples of the mean rate, so a burst asks for more than the server can give."""
+USUAL_LOADS = (1, 4, 16, 64, 128, MOST_REQUESTS)
+SATURATION = 1.25
+"""Times `max_num_seqs`: enough that a request is always waiting, although some are on their way to the server."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Phase:
 class Scenario:
     kind: Kind
     warm_up: Phase
+    """What a policy that learns is given first. Each cell also leads in with a moment of this traffic."""
     phases: tuple[Phase, ...]
 
     @property
@@ -55,9 +59,14 @@ class Scenario:
 
 
 def loads_of(setup: Setup, engine: Engine) -> list[int]:
-    """By default, from 1 to the largest batch at which every length has its graphs."""
-    top = min(MOST_REQUESTS, *engine.reach.values())
-    return setup.loads or [*(load for load in (1, 4, 16, 64, 128) if load < top), top]
+    """By default, from one request to more than the server runs at once."""
+    if setup.loads:
+        return setup.loads
+    if setup.method == 1:
+        top = min(MOST_REQUESTS, *engine.reach.values())
+        return [*(load for load in USUAL_LOADS if load < top), top]
+    top = engine.max_batch_size
+    return [*(load for load in USUAL_LOADS if load < top), math.ceil(SATURATION * top)]
 
 
 def scenarios(setup: Setup, engine: Engine) -> list[Scenario]:

@@ -22,7 +22,7 @@ def pending(record: Record) -> list[Turn] | None:
     """The cells still to be measured, in order. None until the main boot has said what the engine is.
 
     All policies of a boot take one turn at a scenario, in an order drawn afresh each time, before any takes its next.
-    So a machine that drifts widens the spread instead of favouring whoever came first.
+    So a machine that drifts widens the interval instead of favouring whoever came first.
     """
     if not (record.profile and record.engine):
         return None
@@ -34,7 +34,7 @@ def pending(record: Record) -> list[Turn] | None:
         for scenario in scenarios(setup, record.engine):
             field = [each for each in running if scenario.kind in each.kinds]
             random.Random(f"{scenario.name} {repeat}").shuffle(field)
-            turns += [Turn(scenario, each, repeat, repeat * setup.rounds // setup.repeats) for each in field]
+            turns += [Turn(scenario, each, repeat, setup.round_of(repeat)) for each in field]
     turns.sort(key=lambda turn: (turn.round, boots.index(turn.entrant.boot)))
     done = {(cell.scenario, cell.policy, cell.repeat) for cell in record.cells}
     return [turn for turn in turns if (turn.scenario.name, turn.entrant.name, turn.repeat) not in done]

@@ -1,16 +1,16 @@
-"""Puts one policy, fresh, in charge of an engine that others have steered before."""
+"""Puts one policy in charge of an engine that others steer before and between its turns."""
 
 from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from drafttable.adaptation import Adaptation
 from drafttable.bundle import Bundle
-from drafttable.formats import Control, Report, Settings
+from drafttable.formats import Control, Counts, Report, Settings
 from drafttable.policy import Seen
 from drafttable.profile import Profile
 from drafttable.rundir import RunDir
@@ -26,20 +26,33 @@ from drafttable_sidecar.scrape import Scraper
 Tick = Callable[[float], None]
 
 
-@dataclass(frozen=True)
 class Since(RunDir):
-    """Hides the steps that came before `period`: they were another policy's."""
+    """Hides the steps that came before a policy's turn: they were another policy's."""
 
-    period: int
+    def __init__(self, path: Path, period: int) -> None:
+        super().__init__(path)
+        self.period = period
+        self._counts: dict[str, Counts] = {}
 
     @classmethod
     def now(cls, run_dir: RunDir) -> Since:
-        periods = (timing.period for report in run_dir.read_reports() for timing in report.timings)
-        return cls(run_dir.path, max(periods, default=0))
+        since = cls(run_dir.path, 0)
+        since.resume()
+        return since
+
+    def resume(self) -> None:
+        """The counts go back to zero, which an observer takes for a reset, and so as no evidence."""
+        reports = super().read_reports()
+        self.period = max((timing.period for report in reports for timing in report.timings), default=self.period)
+        self._counts = {report.instance: report.counts for report in reports}
 
     def read_reports(self) -> list[Report]:
         return [
-            replace(report, timings=[timing for timing in report.timings if timing.period > self.period])
+            replace(
+                report,
+                counts=report.counts.since(self._counts.get(report.instance, Counts())),
+                timings=[timing for timing in report.timings if timing.period > self.period],
+            )
             for report in super().read_reports()
         ]
 

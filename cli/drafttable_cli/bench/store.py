@@ -15,6 +15,7 @@ from drafttable.model import parse_json
 from drafttable.rundir import write_atomically
 from drafttable_cli.bench.export import export
 from drafttable_cli.bench.record import Record, Setup
+from drafttable_cli.bench.schedule import pending
 
 
 class Store:
@@ -29,6 +30,8 @@ class Store:
             raise InputError(f"{path}: cannot be written to: {error.strerror}") from None
         if text.strip():
             self.record = read_record(text, str(path))
+            if pending(self.record) == []:  # Nothing will be added, so any release may show it.
+                setup = setup.replace(release=self.record.setup.release, method=self.record.setup.method)
             if differences := _differences(self.record.setup.to_data(), setup.to_data()):
                 raise InputError(
                     f"{path}: was measured with other settings ({', '.join(differences)}). "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, geometric_mean
 
 from drafttable_cli.bench.compare import Ratio, Results, load_of, spread
 from drafttable_cli.bench.lineup import OURS, OURS_COLD, RIVALS, fixed_length
@@ -19,6 +19,7 @@ def summary(record: Record, heading: str = "##") -> str:
     closed = [name for name, each in results.cells.items() if not any(cells[0].latency for cells in each.values())]
     sections = {
         "Throughput": _throughput(results, closed),
+        "Against the fixed lengths": _against_fixed(results),
         "Latency": _latency(results, [name for name in results.cells if name not in closed], record),
         "Targets": _findings("DraftTable against", targets(record)),
         "Where DraftTable loses": _losses(results),
@@ -36,10 +37,12 @@ def _head(record: Record) -> str:
     engine, setup, left = record.engine, record.setup, pending(record)
     if not engine:
         return "The profile is saved, and nothing is measured yet. The same call resumes."
+    how = f"about {setup.seconds:g} s. A policy that learns first had {setup.warm_up:g} s in each scenario"
+    if setup.method == 1:
+        how = f"{setup.seconds:g} s, each after {setup.warm_up:g} s of warm-up"
     text = (
         f"{engine.model} with {engine.method}, vLLM {engine.vllm_version} on {engine.device} (host: {record.host}).\n"
-        f"{len(record.cells)} cells on {len(record.boots)} boots: {setup.repeats} repeats of {setup.seconds:g} s, "
-        f"each after {setup.warm_up:g} s of warm-up."
+        f"{len(record.cells)} cells on {len(record.boots)} boots: {setup.repeats} repeats of {how}."
     )
     return text + (f"\n{len(left)} cells are still to be measured. The same call resumes." if left else "")
 
@@ -50,15 +53,29 @@ def _throughput(results: Results, scenarios: list[str]) -> str:
             return ""
         ratio = results.ratio(scenario, policy, OURS)
         sign = {"above": " ▲", "below": " ▼", "tie": ""}[ratio.side_of() if ratio else "tie"]
-        return f"{_number(fmean(scores))} ({_percent(spread(scores))}){sign}"
+        return f"{_number(geometric_mean(scores))}{_plus_minus(scores)}{sign}"
 
     rows = [[policy, *(entry(each, policy) for each in scenarios)] for policy in results.policies]
     if not scenarios:
         return ""
     return (
-        "Tokens per second, and in brackets the spread of the repeats.\n"
-        f"▲ is ahead of `{OURS}` beyond the spread, ▼ is behind it, and the rest are ties.\n\n"
+        "Tokens per second, with a 95% confidence interval if there are repeats.\n"
+        f"▲ is shown to be ahead of `{OURS}` on the same requests, and ▼ to be behind it.\n\n"
         + _table(["Policy", *map(_title, scenarios)], [row for row in rows if any(row[1:])])
+    )
+
+
+def _against_fixed(results: Results) -> str:
+    rows = [
+        [_title(scenario), best, *(_ratio(ratio) if ratio else "" for ratio in ratios)]
+        for scenario in results.cells
+        if (best := results.best_fixed(scenario))
+        if any(ratios := [results.ratio(scenario, policy, best) for policy in (OURS, OURS_COLD)])
+    ]
+    if not rows:
+        return ""
+    return "As a share of the best fixed length that was run, with its 95% confidence interval.\n\n" + _table(
+        ["Scenario", "Best", OURS, OURS_COLD], rows
     )
 
 
@@ -70,7 +87,7 @@ def _latency(results: Results, scenarios: list[str], record: Record) -> str:
             " / ".join(_number(fmean(getattr(one, name) for one in part)) for name in ("p50", "p90", "p99"))
             for part in parts
         ]
-        mean = f"{_number(fmean(one.mean for one in parts[-1]))} ({_percent(spread(results.scores(scenario, policy)))})"
+        mean = f"{_number(fmean(one.mean for one in parts[-1]))}{_plus_minus(results.scores(scenario, policy))}"
         return [scenario, policy, str(each[0].requests if each else 0), *percentiles, mean]
 
     rows = [row(name, policy, cells) for name in scenarios for policy, cells in results.cells[name].items()]
@@ -78,8 +95,7 @@ def _latency(results: Results, scenarios: list[str], record: Record) -> str:
         return ""
     return (
         f"At {record.arrivals_per_second:g} requests per second. Milliseconds as p50 / p90 / p99, averaged over the "
-        "repeats.\n\n"
-        + _table(["Arrivals", "Policy", "Requests", "First token", "Per token", "Request", "Mean (spread)"], rows)
+        "repeats.\n\n" + _table(["Arrivals", "Policy", "Requests", "First token", "Per token", "Request", "Mean"], rows)
     )
 
 
@@ -93,10 +109,10 @@ def _findings(title: str, findings: Sequence[Finding]) -> str:
             finding.goal,
             _ratio(ratio),
             f"{ratio.against}, {_title(ratio.scenario)}",
-            finding.outcome,
+            finding.outcome + (f" (lacks {', '.join(finding.lacking)})" if finding.lacking else ""),
         ]
 
-    return _table([title, "Goal", "Ratio (spread)", "Deciding case", "Outcome"], [row(each) for each in findings])
+    return _table([title, "Goal", "Ratio (95% interval)", "Deciding case", "Outcome"], [row(each) for each in findings])
 
 
 def _losses(results: Results) -> str:
@@ -107,7 +123,7 @@ def _losses(results: Results) -> str:
             ratios = filter(None, (results.ratio(scenario, policy, other) for other in others))
             if lost := [f"{_ratio(each)} of {each.against}" for each in ratios if each.side_of() == "below"]:
                 lines.append(f"- `{policy}`, {_title(scenario)}: {', '.join(lost)}.")
-    return "\n".join(lines) or ("Nowhere beyond the spread." if others and OURS in results.policies else "")
+    return "\n".join(lines) or ("No loss is shown." if others and OURS in results.policies else "")
 
 
 def _steps(results: Results) -> str:
@@ -166,12 +182,15 @@ def _title(scenario: str) -> str:
 
 
 def _ratio(ratio: Ratio) -> str:
-    return f"{ratio.value:.1%} ({_percent(ratio.spread)})"
+    low, high = ratio.interval
+    return f"{ratio.value:.1%} ({'one repeat' if ratio.spread is None else f'{100 * low:.1f} to {100 * high:.1f}'})"
 
 
-def _percent(share: float | None) -> str:
-    if share is None:
-        return "one repeat"
+def _plus_minus(scores: list[float]) -> str:
+    return "" if (share := spread(scores)) is None else f" ±{_percent(share)}"
+
+
+def _percent(share: float) -> str:
     return f"{share:.1%}" if 0 < share < 0.095 else f"{share:.0%}"
 
 

@@ -11,19 +11,26 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from drafttable.profile import Sampling
 from drafttable_cli.bench.scenarios import Phase, Source
 from drafttable_tuner.client import Client
 from drafttable_tuner.workload import Workload
 
 
 class Mark(NamedTuple):
-    """When the latest chunk came, and all tokens up to it. Between two marks lie only whole steps."""
+    """When a chunk came, and all tokens up to it."""
 
     at: float
     tokens: int
 
     def rate_since(self, earlier: Mark) -> float:
         return (self.tokens - earlier.tokens) / (self.at - earlier.at)
+
+
+class Seeded(Sampling):
+    """With a seed, a request's luck in sampling and in acceptance is as much the same for every policy as it can be."""
+
+    seed: int
 
 
 @dataclass
@@ -38,20 +45,38 @@ class Exchange:
 
 
 class Traffic:
-    def __init__(self, client: Client, workloads: Mapping[Source, Workload], seed: str, rate: float | None) -> None:
-        """With one `seed`, every policy and repeat gets the same requests at the same times."""
+    def __init__(
+        self,
+        client: Client,
+        workloads: Mapping[Source, Workload],
+        seed: str,
+        rate: float | None,
+        *,
+        seeds_requests: bool = False,
+    ) -> None:
+        """With one `seed`, every policy gets the same requests at the same times."""
         self._client = client
         self._workloads = workloads
         self._random = random.Random(seed)
         self._rate = rate or 0
-        self._numbers = itertools.count(self._random.randrange(1 << 16))
+        self._first = self._random.randrange(1 << 30)
+        self._numbers = itertools.count(self._first)
+        self._seeds_requests = seeds_requests
         self._salt = uuid.uuid4().hex
         self._source: Source = "usual"
         self._workers: list[asyncio.Task[None]] = []
         self._tasks: list[asyncio.Task[None]] = []
         self.exchanges: list[Exchange] = []
-        self.mark = Mark(time.monotonic(), 0)
-        self.chunks = 0
+        self.marks = [Mark(time.monotonic(), 0)]
+        """The start, and then each chunk."""
+
+    @property
+    def mark(self) -> Mark:
+        return self.marks[-1]
+
+    @property
+    def chunks(self) -> int:
+        return len(self.marks) - 1
 
     def begin(self, phase: Phase) -> list[Exchange]:
         """Returns the phase's arrivals, if it has any."""
@@ -59,8 +84,9 @@ class Traffic:
         for worker in self._workers[phase.concurrency :]:
             worker.cancel()
         del self._workers[phase.concurrency :]
-        while len(self._workers) < phase.concurrency:
-            self._workers.append(self._client.spawn(self._keep_asking(self._random.random())))
+        joining = phase.concurrency - len(self._workers)
+        for place in self._random.sample(range(joining), joining):
+            self._workers.append(self._client.spawn(self._keep_asking((place + self._random.random()) / joining)))
             self._tasks.append(self._workers[-1])
         if phase.concurrency or not phase.seconds:
             return []
@@ -89,15 +115,18 @@ class Traffic:
             now = time.monotonic()
             exchange.first_at, exchange.last_at = exchange.first_at or now, now
             exchange.tokens += tokens
-            self.mark = Mark(now, self.mark.tokens + tokens)
-            self.chunks += 1
+            self.marks.append(Mark(now, self.marks[-1].tokens + tokens))
 
         workload = self._workloads[self._source]
         prompt = workload.prompts[number % len(workload.prompts)]
         limit = max(1, round(share * workload.answer_tokens(prompt)))
         self.exchanges.append(exchange)
-        # A fresh salt, because a prompt that an earlier request or policy sent would otherwise skip its prefill.
-        await self._client.stream(prompt, workload.sampling, limit, f"{self._salt}-{number}", count)
+        sampling = workload.sampling
+        if self._seeds_requests:
+            sampling = Seeded(**dict(sampling), seed=number)
+        # Prompts share prefixes as the sample's do, but one that is sent again must not skip its prefill.
+        salt = f"{self._salt}-{(number - self._first) // len(workload.prompts)}"
+        await self._client.stream(prompt, sampling, limit, salt, count)
         exchange.done = True
 
 

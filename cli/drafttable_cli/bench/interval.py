@@ -1,0 +1,34 @@
+"""A 95% confidence interval for a ratio, and what it shows about a mark."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from statistics import stdev
+from typing import Literal
+
+Shown = Literal["met", "missed", "not shown"]
+
+STUDENT_T = dict(enumerate((12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228, 2.201, 2.179), 1))
+STUDENT_T |= {15: 2.131, 20: 2.086, 30: 2.042, 60: 2.0}
+"""The 97.5th percentile of Student's t, by degrees of freedom. Between two entries the wider one holds."""
+
+
+def half_width(values: Sequence[float]) -> float:
+    """Of the interval around their mean. One value shows nothing, so its interval has no end."""
+    if len(values) < 2:
+        return math.inf
+    return STUDENT_T[max(each for each in STUDENT_T if each < len(values))] * stdev(values) / math.sqrt(len(values))
+
+
+def shown(low: float, high: float, least: float, most: float = math.inf) -> Shown:
+    """Met if the whole interval is within these bounds, and missed if all of it is outside them."""
+    if least <= low and high <= most:
+        return "met"
+    return "missed" if high < least or low > most else "not shown"
+
+
+def of_all(outcomes: Iterable[Shown]) -> Shown:
+    """A target of several comparisons is met only if each is."""
+    found = set(outcomes)
+    return "missed" if "missed" in found else "met" if found == {"met"} else "not shown"
