@@ -49,6 +49,13 @@ def test_an_unreadable_file_holds_everything_until_it_is_restored(fleet, name, d
     assert (world.run(60).reason("Degraded"), world.is_undisturbed, world.injected_of(1)) == ("AsExpected", True, 1)
 
 
+def test_removing_an_unreadable_profile_brings_back_the_copy_in_the_jobs_log():
+    world = Upgraded("tuned")
+    profile, world.files["profile.json"] = world.bundle.profile, "{"
+    assert world.run(60).files.pop("profile.json") == "{"
+    assert (world.run(60).bundle.profile, world.is_undisturbed) == (profile, True)
+
+
 def test_a_config_map_that_has_lost_its_label_is_not_taken_for_a_lost_one():
     world = damaged("tuned", "profile.json")
     deliver = world._deliver_events

@@ -118,6 +118,14 @@ def test_a_stored_verdict_is_not_judged_again(outcome, form):
     assert (status["verdict"]["outcome"], world.bundle.plugin.form, world.jobs_created) == (outcome, form, 0)
 
 
+def test_a_job_that_the_old_release_found_inconclusive_is_not_run_again():
+    world = Upgraded("tuned")
+    profile = world.bundle.profile
+    entry = Entry(profile=profile.replace(verdict=profile.verdict.replace(outcome="Inconclusive")))
+    world.logs, world.config_maps = dict.fromkeys(world.logs, entry.to_line()), {}
+    assert (world.run(3600, 900).reason("Tuned"), world.is_undisturbed) == ("Inconclusive", True)
+
+
 def without_the_plugin(pod):
     del pod["metadata"]["labels"][naming.INJECTED_LABEL], pod["metadata"]["annotations"][naming.CONFIG_ANNOTATION]
 
