@@ -17,6 +17,8 @@ def summary(profile: Profile, table: Table) -> str:
     for depth in profile.acceptance_by_depth or []:
         lines.append(f"            {_rates(depth.acceptance)} at {depth.first}-{depth.last} tokens into the answer")
     lines.append(f"Gain        {gain_of(profile, table)}")
+    if engine := profile.engine:
+        lines.append(f"Engine      vLLM {engine.vllm_version} on {engine.device}")
     if profile.kv_batch_size:
         lines.append(f"KV cache    holds {profile.kv_batch_size} such requests; measured up to there")
     for spike in Costs.of(profile).spikes:

@@ -19,6 +19,11 @@ def test_plan_stays_within_a_percent_and_sets_the_spike_aside():
     assert 160 in [each["batchSize"] for each in result["setAside"]]
 
 
+def test_the_summary_names_the_device(tmp_path):
+    (tmp_path / "profile.json").write_text(scenes.full_profile().to_json())
+    assert "vLLM 0.35.0 on simulated" in run("plan", tmp_path).stdout
+
+
 def test_with_no_acceptance_nothing_is_drafted():
     assert {each[2] for each in run_json("plan", PROFILE, "--acceptance=0,0,0", "--json")["table"]} == {0}
 

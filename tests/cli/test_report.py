@@ -58,6 +58,10 @@ def test_a_verdict_makes_the_gain_a_measured_one(page):
     assert "4,000 at tokens 64\N{EN DASH}127" in parts["depth"]
 
 
+def test_the_headline_names_the_device(page):
+    assert "Device: simulated." in page(scenes.full_profile().to_data())["gain"]
+
+
 def test_a_table_that_lost_is_not_presented_as_the_winner(page):
     parts = page(scenes.full_profile(verdict=scenes.verdict((8, 700, 1000, 800))).to_data())
     assert parts["gain"].startswith("+25% throughput measured With fixed 3 against no speculation")

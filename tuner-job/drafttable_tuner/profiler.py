@@ -20,6 +20,8 @@ MOST_UNSAFE_TRANSITIONS = 3
 """Each costs a boot."""
 MOST_OVERFLOWS = 4
 TRANSITION_BATCH_SIZE = 32
+NOT_GPUS = ("cpu", "pretend device")
+"""Time on these costs no GPU-minutes. The second is the test engine, which runs on a CPU."""
 
 
 class _BadSwitchError(Exception):
@@ -62,7 +64,7 @@ class Profiler:
 
     async def _profile(self, server: Server) -> Profile:
         engine = server.engine
-        self._tracker.gpus = 0 if engine.device == "cpu" else engine.devices
+        self._tracker.gpus = 0 if engine.device in NOT_GPUS else engine.devices
         no_zero = engine.has_mamba_layers and not self._request.allow_length_zero
         lengths = [length for length in engine.reach if length or not no_zero]
         if len(self._boots) == 1:
