@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from drafttable.estimator import Estimate
 from drafttable.formats import Counts, Report
 from drafttable.policy import Seen
 
@@ -14,6 +15,13 @@ STALE_S = 30
 STALL_S = 30
 FROZEN_LOOKS = 5
 """The page may lag the plugin by a look or two without being frozen."""
+MOST_DISAGREEMENT = 0.02
+"""vLLM's metrics overstate acceptance: they leave out trimmed guesses, and take guesses past a stop for hits. They
+stand while no position is off by more than this, which is half the smallest shift that the controller acts on."""
+DRAFTS_TO_COMPARE = 200
+"""The page and the plugin are read at different moments, so a handful of drafts may differ by chance."""
+KEPT_PER_LOOK = 0.95
+"""The two are compared over about the last 20 looks."""
 
 
 class _Progress(NamedTuple):
@@ -32,6 +40,7 @@ class Observer:
         self._counted: Counts | None = None
         self._scraped: Counts | None = None
         self._looks_behind = 0
+        self._compared: tuple[Estimate, Estimate] | None = None
         self.source: Literal["metrics", "plugin"] | None = None
         self.stalled = False
 
@@ -40,7 +49,7 @@ class Observer:
         instances = [report.instance for report in reports]
         died = not set(self.instances) <= set(instances)
         if instances != self.instances:
-            self._counted = self._scraped = None
+            self._counted = self._scraped = self._compared = None
         counts, before = self._count(reports, scraped), self._progress
         self.instances = instances
         self._progress = {each.instance: _progress(each, before.get(each.instance), now) for each in reports}
@@ -65,12 +74,29 @@ class Observer:
         counts = from_plugin or Counts()
         # Counters that stand still while the engine verifies are not this engine's.
         if from_plugin and from_metrics and any(from_metrics.verified):
-            counts = dataclasses.replace(from_plugin, accepted=from_metrics.accepted, verified=from_metrics.verified)
+            self._compare(from_plugin, from_metrics)
+            if self._page_agrees():
+                counts = dataclasses.replace(counts, accepted=from_metrics.accepted, verified=from_metrics.verified)
             self._looks_behind = 0
         elif scraped and any(counts.verified):
             self._looks_behind += 1
-        self.source = "metrics" if scraped and self._looks_behind < FROZEN_LOOKS else "plugin"
+        self.source = "metrics" if scraped and self._looks_behind < FROZEN_LOOKS and self._page_agrees() else "plugin"
         return counts
+
+    def _compare(self, from_plugin: Counts, from_metrics: Counts) -> None:
+        empty = Estimate.from_prior([0] * len(from_plugin.verified), 0)
+        plugin, page = (each.scaled(KEPT_PER_LOOK, DRAFTS_TO_COMPARE) for each in self._compared or (empty, empty))
+        self._compared = (
+            plugin.plus(from_plugin.accepted, from_plugin.verified),
+            page.plus(from_metrics.accepted, from_metrics.verified),
+        )
+
+    def _page_agrees(self) -> bool:
+        if self._compared is None:
+            return True
+        plugin, page = self._compared
+        positions = zip(plugin.verified, plugin.rates(), page.rates(), strict=True)
+        return all(drafts < DRAFTS_TO_COMPARE or abs(a - b) <= MOST_DISAGREEMENT for drafts, a, b in positions)
 
 
 def _progress(report: Report, before: _Progress | None, now: float) -> _Progress:

@@ -42,6 +42,26 @@ def test_the_plugins_counts_stand_in_for_metrics_that_are_not_sound(pages):
     assert second_look([report(10)], [report(30)], pages).counts == Counts(20, 60, [20], [40])
 
 
+def test_metrics_that_leave_out_trimmed_guesses_give_way_to_the_plugin_until_they_agree_again():
+    observer, accepted, verified, rates = Observer(), 0, 0, []
+    for look in range(150):
+        is_trimmed = 20 <= look < 40  # vLLM then leaves out every miss.
+        accepted, verified = accepted + 100, verified + (100 if is_trimmed else 200)
+        counts = observer.observe([report(100 * look)], page(accepted, verified), look).counts
+        rates += [(counts.accepted[0] / counts.verified[0], observer.source)] if look else []
+    assert set(rates[:19]) == set(rates[-20:]) == {(0.5, "metrics")}
+    assert set(rates[20:39]) == {(0.5, "plugin")}
+
+
+def test_a_page_that_lags_the_plugin_is_still_sound():
+    observer, sources = Observer(), set()
+    for look in range(50):
+        steps = 100 * look + 45 * (look % 2)
+        observer.observe([report(100 * look)], page(steps, 2 * steps), look)
+        sources.add(observer.source)
+    assert sources == {"metrics"}
+
+
 def test_a_frozen_page_is_not_named_as_the_source_until_it_moves_again():
     observer, sources = Observer(), []
     for look, verified in enumerate([2] * (FROZEN_LOOKS + 1) + [50]):
