@@ -1,15 +1,18 @@
-"""What the plugin adds to one step at batch 256: a lookup and a count on the step path, and its thread's share."""
+"""What the plugin adds to one step at batch 256: a lookup and its hooks on the step path, and its thread's share."""
 
 from __future__ import annotations
 
 import random
 import sys
 import time
+from pathlib import Path
 from statistics import median
 from types import SimpleNamespace
 
-from drafttable.formats import Control, Engine, Report, encode
+from drafttable.formats import Control, Engine, Report, Settings, encode
+from drafttable.rundir import RunDir
 from drafttable.table import Table
+from drafttable_vllm.link import Link
 from drafttable_vllm.lookup import Lookup
 from drafttable_vllm.steps import StepCounter
 
@@ -18,23 +21,31 @@ STEPS_IN_A_PERIOD = 50
 MOST_US = 50
 
 
-def measure(method: str, reports_verified: bool) -> tuple[float, float, int]:
+class Sent:
+    """Has slots, as vLLM's output for one request has."""
+
+    __slots__ = ("new_token_ids",)
+
+    def __init__(self, new_token_ids: list[int]) -> None:
+        self.new_token_ids = new_token_ids
+
+
+def measure(method: str, drafts: int) -> tuple[float, float, int]:
     """Microseconds on the step path and on the plugin's thread, and how many audited I/O calls the first made."""
     table, draw = Table.constant(3, BATCH_SIZE), random.Random(0)
     engine = Engine("0.35.0", "model", "device", method, 3, BATCH_SIZE, 4096, boot_table=table)
     lookup = Lookup(Control(table, 4, table, 50, trial=Table.constant(2, 1), trial_every=30), engine)
-    counter, requests = StepCounter(engine), [f"request-{index}" for index in range(BATCH_SIZE)]
+    counter, requests = StepCounter(engine, ahead=1), [f"request-{index}" for index in range(BATCH_SIZE)]
     scheduled = SimpleNamespace(
-        num_scheduled_tokens=dict.fromkeys(requests, 4),
-        total_num_scheduled_tokens=4 * BATCH_SIZE,
-        scheduled_spec_decode_tokens={request: [1, 2, 3] for request in requests},
+        num_scheduled_tokens=dict.fromkeys(requests, 1) | dict.fromkeys(requests[:drafts], 4),
+        total_num_scheduled_tokens=BATCH_SIZE + 3 * drafts,
+        scheduled_spec_decode_tokens={request: [1, 2, 3] for request in requests[:drafts]},
         scheduled_new_reqs=[],
         preempted_req_ids=set(),
     )
-    output = SimpleNamespace(
-        sampled_token_ids=[[7] * draw.randint(1, 4) for _ in requests],
-        num_verified_tokens_per_req=[3] * BATCH_SIZE if reports_verified else None,
-    )
+    by_client = {0: SimpleNamespace(outputs=[Sent([7] * draw.randint(1, 4)) for _ in requests])}
+    link = Link(Settings(), RunDir(Path()), engine.vllm_version)
+    scheduler = SimpleNamespace(_drafttable=SimpleNamespace(counter=counter, problem=None))
     events: list[str] = []
     sys.addaudithook(lambda event, _: events.append(event) if event.startswith(("open", "os.", "socket.")) else None)
     on_path, on_thread = [], []
@@ -42,23 +53,22 @@ def measure(method: str, reports_verified: bool) -> tuple[float, float, int]:
         started = time.thread_time()
         for _ in range(STEPS_IN_A_PERIOD):
             scheduled.num_spec_tokens_to_schedule = lookup[BATCH_SIZE]
-            counter.count(scheduled, output, time.perf_counter())
+            link.fetch_output(lambda: None)
+            link.update_from_output(lambda *_: by_client, scheduler, scheduled, None)
         stepped = time.thread_time()
         encode(Report("instance", 0, engine, counter.counts()[1], timings=4 * counter.timer.close_period()))
         on_path.append(stepped - started)
         on_thread.append(time.thread_time() - stepped)
+    if problem := scheduler._drafttable.problem:
+        sys.exit(problem.message)
     return 1e6 * median(on_path) / STEPS_IN_A_PERIOD, 1e6 * median(on_thread) / STEPS_IN_A_PERIOD, len(events)
 
 
 if __name__ == "__main__":
-    print("| Engine | Step path | Plugin's thread, per 10 ms step | I/O calls on the step path |\n|---|---|---|---|")
+    print("| Drafter | Step path | Plugin's thread, per 10 ms step | I/O calls on the step path |\n|---|---|---|---|")
     missed = False
-    for name, *setup in (
-        ("vLLM 0.35", "eagle3", True),
-        ("vLLM 0.31", "eagle3", False),
-        ("0.31, n-gram", "ngram", False),
-    ):
-        path_us, thread_us, calls = measure(*setup)
+    for name, method, drafts in (("EAGLE-3", "eagle3", BATCH_SIZE), ("n-gram, half matched", "ngram", BATCH_SIZE // 2)):
+        path_us, thread_us, calls = measure(method, drafts)
         print(f"| {name} | {path_us:.0f} µs | {thread_us:.0f} µs | {calls} |")
         missed |= path_us > MOST_US or calls > 0
     sys.exit(missed)

@@ -117,7 +117,13 @@ class Scheduler:
             self.dynamic_sd_lookup = [next((k for _, last, k in table if size <= last), table[-1][2]) for size in sizes]
 
     def update_from_output(self, scheduler_output, model_output):
-        pass
+        sent = []
+        for name, tokens in zip(model_output.req_ids, model_output.sampled_token_ids, strict=True):
+            request = self.running.get(name)  # Its client may have left.
+            if request:
+                past_the_end = max(len(request.tokens) - request.limit, 0)
+                sent.append(SimpleNamespace(request_id=name, new_token_ids=tokens[: len(tokens) - past_the_end]))
+        return {0: SimpleNamespace(outputs=sent)}
 
 
 def load_plugins():
@@ -175,7 +181,7 @@ class Engine:
             num_scheduled_tokens=tokens,
             total_num_scheduled_tokens=sum(tokens.values()),
             scheduled_spec_decode_tokens=drafts,
-            scheduled_new_reqs=new,
+            scheduled_new_reqs=[SimpleNamespace(req_id=name) for name in new],
             num_spec_tokens_to_schedule=length,
             finished_req_ids=self.running - batch.keys(),
             preempted_req_ids=batch.keys() if flags.preempts else wanted.keys() - batch.keys(),

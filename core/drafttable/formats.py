@@ -186,10 +186,11 @@ class Counts:
 
     steps: int = 0
     tokens: int = 0
+    """Those that reached a client."""
     accepted: list[int] = field(default_factory=list)
     """By position: how often the guess there, and so every guess before it, was accepted."""
     verified: list[int] = field(default_factory=list)
-    """By position: how often there was a guess there to accept."""
+    """By position: how often a guess there was on offer, even if it was then trimmed or its answer had ended."""
     preemptions: int = 0
     mixed: int = 0
     """Steps that prefill."""
@@ -224,6 +225,7 @@ class Timing:
     tokens: int
     total_ms: float
     median_ms: float
+    """0 for steps whose own time was hidden by a neighbour's. They count as traffic, but say nothing of cost."""
     jitter: float | None = None
     """By what share one such step typically differs from the one before."""
 

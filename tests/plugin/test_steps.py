@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from drafttable_vllm.steps import StepCounter
@@ -13,7 +15,7 @@ def counted(*steps, times=None, **facts):
 
 
 def test_each_position_has_its_own_denominator():
-    _, counts = counted(step([3, 1, 0], 3), step([1, 0, 1], 1), step([0, 0, 0], 0)).counts()
+    _, counts = counted(step([3, 1, 0], 3, length=1), step([1, 0, 1], 1, length=0), step([0, 0, 0], 0)).counts()
     assert (counts.accepted, counts.verified) == ([4, 1, 1], [6, 3, 3])
     assert (counts.steps, counts.tokens) == (3, 15)
 
@@ -27,10 +29,27 @@ def test_an_empty_step_is_not_counted():
     assert counted(step([], 0)).counts()[1].steps == 0
 
 
-@pytest.mark.parametrize(("adaptive", "verified"), [(False, [2, 1, 1]), (True, [2, 2, 2])])
-def test_vllms_own_count_of_verified_guesses_is_used_unless_it_trims_them(adaptive, verified):
-    counter = counted(step([0, 0], 3, verified=[1, 3]), adaptive_verification=adaptive)
-    assert counter.counts()[1].verified == verified
+def test_a_trimmed_guess_is_a_miss_at_the_length_on_offer():
+    counts = counted(step([], 0, length=3, prompts=[9] * 3), step([3, 1, 0], [3, 1, 0], length=3)).counts()[1]
+    assert (counts.accepted, counts.verified) == ([2, 1, 1], [3, 3, 3])
+
+
+def test_a_prompt_that_was_prefilled_elsewhere_had_no_draft_to_miss():
+    counts = counted(step([], 0, length=3, prompts=[1]), step([3], 3, prompts=[1, 1])).counts()[1]
+    assert counts.verified == [1, 1, 1]
+
+
+def test_only_tokens_that_reach_a_client_are_counted_and_accepted():
+    counter = StepCounter(engine())
+    whole, stopped = (SimpleNamespace(new_token_ids=[7] * size) for size in (4, 2))
+    counter.count(*step([3, 3, 3], 3), now=1, sent=[whole, stopped])  # The third request had already finished.
+    counts = counter.counts()[1]
+    assert (counts.tokens, counts.accepted, counts.verified) == (6, [2, 1, 1], [3, 3, 3])
+
+
+def test_a_microbatch_is_not_held_to_the_length_of_another():
+    counts = counted(step([3], 3), step([1, 1], 1), pipeline_parallel=2).counts()[1]
+    assert counts.verified == [3, 1, 1]
 
 
 def test_an_n_gram_step_without_a_match_counts_as_a_miss():
@@ -65,3 +84,12 @@ def test_the_tuner_gets_only_held_decode_steps():
     for index, each in enumerate(steps):
         counter.count(*each, now=index / 100)
     assert counter.timings == {1: {3: [10], 1: [10]}}
+
+
+def test_the_tuner_gets_each_lengths_own_time_from_an_engine_that_is_always_host_bound():
+    counter, launch_ms = StepCounter(engine(), ahead=1), {1: 10, 3: 16}
+    counter.timings, lengths, now = {}, ([1] * 4 + [3] * 4) * 3, 0
+    for drafted, length, launched in zip(lengths, lengths[1:], lengths[2:], strict=False):
+        now += launch_ms[launched] / 1000
+        counter.count(*step([0], drafted, length), now=now, waited_s=0.00005)
+    assert {length: set(samples) for length, samples in counter.timings[1].items()} == {1: {10}, 3: {16}}

@@ -9,8 +9,10 @@ The CPU platform would switch off graphs and async scheduling. That one step is 
 it would on a GPU. Nothing is captured or run.
 """
 
+import itertools
 import json
 import os
+import random
 import sys
 import time
 import traceback
@@ -88,6 +90,13 @@ def make_scheduler(config):
     return kind(config, cache, StructuredOutputManager(config), BLOCK)
 
 
+def worker_output(ids, sampled):
+    fields = {"req_ids": ids, "sampled_token_ids": sampled}
+    if "req_id_to_index" in ModelRunnerOutput.__dataclass_fields__:
+        fields["req_id_to_index"] = {each: index for index, each in enumerate(ids)}
+    return ModelRunnerOutput(**fields)
+
+
 class Engine:
     """Stands in for the worker: the first guess of every draft is right, and the others are wrong."""
 
@@ -111,10 +120,8 @@ class Engine:
         ids = list(scheduled.num_scheduled_tokens)
         lengths = [len(scheduled.scheduled_spec_decode_tokens.get(each, ())) for each in ids]
         self.guesses += lengths
-        fields = {"req_ids": ids, "sampled_token_ids": [[7] * (1 + min(length, 1)) for length in lengths]}
-        if "req_id_to_index" in ModelRunnerOutput.__dataclass_fields__:
-            fields["req_id_to_index"] = {each: index for index, each in enumerate(ids)}
-        self.scheduler.update_from_output(scheduled, ModelRunnerOutput(**fields))
+        sampled = [[7] * (1 + min(length, 1)) for length in lengths]
+        self.scheduler.update_from_output(scheduled, worker_output(ids, sampled))
         if not isinstance(self.scheduler, AsyncScheduler):
             drafts = [[7] * scheduled.num_spec_tokens_to_schedule for _ in ids]
             self.scheduler.update_draft_token_ids(DraftTokenIds(ids, drafts))
@@ -137,6 +144,46 @@ def steps(config, run_dir):
     return found | {"guesses": engine.guesses, "report": to_data(report(lambda report: report.written_at > ended))}
 
 
+def answers(config, guess_is_right, requests=40, sampling=None, grammar_keeps=None):
+    """Serves some requests to their end, and returns what clients got beside what the plugin counted.
+
+    The drafter guesses the tokens 2, 7, 7. A grammar keeps as many of them as `grammar_keeps` says in turn.
+    """
+    scheduler, in_flight, sent, decodes = make_scheduler(config), [], 0, 0
+    is_async, kept = isinstance(scheduler, AsyncScheduler), itertools.cycle(grammar_keeps or [3])
+    for name in ("trim_spec_tokens", "validate_tokens"):  # Of 0.35 and of 0.31.
+        setattr(scheduler.structured_output_manager, name, lambda _, guesses: guesses[: next(kept)])
+    for number in range(requests):
+        scheduler.add_request(Request(str(number), [5] * 20, sampling or SamplingParams(max_tokens=16), None))
+    while scheduler.has_requests() or in_flight:
+        if scheduler.has_requests():
+            in_flight.append(scheduler.schedule())
+            if len(in_flight) <= is_async:
+                continue
+        scheduled = in_flight.pop(0)
+        ids = list(scheduled.num_scheduled_tokens)
+        if is_async:  # The worker's own drafts replace the placeholders. 0.35 leaves the grammar to its sampler.
+            trim = (lambda guesses: guesses[: next(kept)]) if hasattr(kv, "ManagerConfig") else list
+            scheduler.update_draft_token_ids_in_output(DraftTokenIds(ids, [trim([2, 7, 7]) for _ in ids]), scheduled)
+        drafts = [scheduled.scheduled_spec_decode_tokens.get(each, ()) for each in ids]
+        sampled = [[*itertools.takewhile(lambda token: token > 0 and guess_is_right(), each), 7] for each in drafts]
+        by_client = scheduler.update_from_output(scheduled, worker_output(ids, sampled))
+        sent += sum(len(each.new_token_ids) for outputs in by_client.values() for each in outputs.outputs)
+        decodes += len(ids) - len(scheduled.scheduled_new_reqs)
+        if not is_async:
+            scheduler.update_draft_token_ids(DraftTokenIds(ids, [[2, 7, 7] for _ in ids]))
+    return {"sent": sent, "decodes": decodes, **to_data(scheduler._drafttable.counter.counts()[1])}
+
+
+def counts(config):
+    draw = random.Random(0)
+    return {
+        "short": answers(config, lambda: draw.random() < 0.7),
+        "stopped": answers(config, lambda: True, sampling=SamplingParams(max_tokens=50, stop_token_ids=[2])),
+        "grammar": answers(config, lambda: True, 1, SamplingParams(max_tokens=1400), grammar_keeps=[3, 1, 0]),
+    }
+
+
 def probe(folder, case, args):
     if case["plugin"]:
         os.environ.update({RUN_DIR_VARIABLE: str(folder), SETTINGS_VARIABLE: str(folder / "settings.json")})
@@ -152,6 +199,8 @@ def probe(folder, case, args):
     }
     if "graphs" in case["parts"]:
         found["graphs"] = graphs(config)
+    if "counts" in case["parts"]:
+        found["counts"] = counts(config)
     if "steps" in case["parts"]:
         found |= steps(config, RunDir(folder))
     return found

@@ -44,6 +44,8 @@ CASES = {
     "tuning": case(Settings(EAGLE, graph_batch_size=512, tuning=True), "--port=8123", "--api-key=k", parts=["graphs"]),
     "serving": case(Settings(EAGLE, TABLE, reach={2: 64}), parts=["graphs", "steps"]),
     "sync": case(Settings(NGRAM, TABLE), "--no-async-scheduling", parts=["steps"]),
+    "counts-async": case(Settings(EAGLE), parts=["counts"]),
+    "counts-sync": case(Settings(EAGLE, form="fixed"), "--no-async-scheduling", parts=["counts"]),
     "own-table": case(Settings({"num_speculative_tokens": 2}, TABLE, {}), own=EAGLE | {TABLE_KEY: [[1, 9, 3]]}),
     "shorthand": case(Settings({"num_speculative_tokens": 2}), "--spec-method=eagle3", "--spec-model=eagle3"),
     "fixed": case(Settings(form="fixed", graph_batch_size=512), own=EAGLE | {TABLE_KEY: [[1, 9, 3]]}, parts=["graphs"]),
@@ -145,6 +147,33 @@ def test_each_position_is_counted_against_the_drafts_that_reached_it(probed, ver
     assert found.report["counts"]["verified"] == reached
     assert found.report["counts"]["accepted"] == [reached[0], 0, 0]
     assert found.report["engine"]["vllmVersion"] == version
+
+
+scheduling = pytest.mark.parametrize("name", ["counts-async", "counts-sync"])
+
+
+@both
+@scheduling
+def test_the_plugin_counts_the_tokens_that_clients_get(probed, version, name):
+    found = probed(version, name).counts
+    assert found["short"]["sent"] == 40 * 16
+    assert {kind: each["tokens"] for kind, each in found.items()} == {kind: found[kind]["sent"] for kind in found}
+
+
+@both
+@scheduling
+def test_guesses_past_a_stop_are_misses(probed, version, name):
+    found = probed(version, name).counts["stopped"]
+    assert (found["sent"], found["accepted"], found["verified"]) == (80, [0, 0, 0], [found["decodes"]] * 3)
+    assert found["decodes"] == (80 if name == "counts-async" else 40)  # A finished request runs one more step.
+
+
+@both
+@scheduling
+def test_guesses_that_a_grammar_trims_are_misses(probed, version, name):
+    found = probed(version, name).counts["grammar"]
+    rates = [hits / tries for hits, tries in zip(found["accepted"], found["verified"], strict=True)]
+    assert rates == pytest.approx([2 / 3, 1 / 3, 1 / 3], abs=0.01)
 
 
 def test_a_table_crashes_0_31s_drafter_graphs_unless_the_plugin_is_there(probed):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -16,10 +17,15 @@ class DepthCounter:
         self._depths: dict[str, int] = {}
         self._accepted: dict[int, list[int]] = {}
 
-    def count(self, scheduled: Any, output: Any) -> None:
+    def count(self, scheduled: Any, output: Any, sent: Sequence[Any] | None = None) -> None:
+        """The arguments are those of `StepCounter.count`."""
         for request in scheduled.finished_req_ids:
             self._depths.pop(request, None)
-        for request, sampled in zip(output.req_ids, output.sampled_token_ids or (), strict=False):
+        if sent is None:
+            new_tokens = list(zip(output.req_ids, output.sampled_token_ids or (), strict=False))
+        else:
+            new_tokens = [(each.request_id, each.new_token_ids) for each in sent]
+        for request, sampled in new_tokens:
             depth = self._depths.get(request, 0)
             if depth and sampled:  # The first token comes from the prefill, with no draft.
                 band = 0 if depth < FIRST_BAND_TOKENS else 1 << (depth.bit_length() - 1)

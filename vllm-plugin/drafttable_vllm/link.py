@@ -9,6 +9,8 @@ import uuid
 import weakref
 from collections import deque
 from collections.abc import Callable
+from functools import reduce
+from operator import add, attrgetter
 from typing import Any
 
 from drafttable.formats import Control, Problem, Report, Settings, Timing
@@ -25,14 +27,17 @@ TUNING_PERIOD_S = 0.02
 PERIODS_KEPT = 4
 """A report repeats this many periods' timings, because the sidecar does not read every report."""
 
+_OUTPUTS = attrgetter("outputs")
+
 
 class Link:
-    """The hooks on the scheduler."""
+    """The hooks on the scheduler, and on the wait for its next output."""
 
     def __init__(self, settings: Settings, run_dir: RunDir, version: str) -> None:
         self._settings = settings
         self._run_dir = run_dir
         self._version = version
+        self._waited_s: float | None = None
 
     def scheduler_init(self, original: Callable[..., Any], scheduler: Any, *args: Any, **kwargs: Any) -> None:
         original(scheduler, *args, **kwargs)
@@ -48,14 +53,24 @@ class Link:
         except Exception as error:
             log(f"cannot follow the scheduler, so it keeps its boot table: {error!r}")
 
+    def fetch_output(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Only a worker in the engine's own process is asked for its output. Others send theirs when it is ready."""
+        started = time.perf_counter()
+        output = original(*args, **kwargs)
+        self._waited_s = (self._waited_s or 0) + time.perf_counter() - started
+        return output
+
     def update_from_output(self, original: Callable[..., Any], scheduler: Any, *args: Any, **kwargs: Any) -> Any:
+        now, waited_s, self._waited_s = time.perf_counter(), self._waited_s, None
+        by_client = original(scheduler, *args, **kwargs)
         follower = getattr(scheduler, "_drafttable", None)
         if follower is not None and follower.problem is None:
             try:
-                follower.counter.count(*args, *kwargs.values(), now=time.perf_counter())
+                sent = None if by_client is None else reduce(add, map(_OUTPUTS, by_client.values()), [])
+                follower.counter.count(*args, *kwargs.values(), now=now, sent=sent, waited_s=waited_s)
             except Exception as error:
                 follower.problem = Problem("UnsupportedVllm", f"the plugin cannot count steps: {error!r}")
-        return original(scheduler, *args, **kwargs)
+        return by_client
 
 
 class Follower:
@@ -65,7 +80,7 @@ class Follower:
         self._rank = facts.rank(scheduler)
         self._instance = uuid.uuid4().hex
         self._engine = facts.describe(scheduler, version, settings.banned)
-        self.counter = StepCounter(self._engine)
+        self.counter = StepCounter(self._engine, _steps_ahead(scheduler))
         self.problem: Problem | None = None
         self._control: Control | None = None
         self._lookup: Lookup | None = None
@@ -128,3 +143,8 @@ class Follower:
         if not control.cycle and (self._lookup is None or self._lookup.table != lookup.table):
             log(f"the table is now {lookup.table}")
         self._control, self._control_id, self._lookup = control, control.id, lookup
+
+
+def _steps_ahead(scheduler: Any) -> int:
+    """How many later steps the engine has launched when it reads a step's output: one under async scheduling."""
+    return int(getattr(getattr(scheduler, "vllm_config", None), "max_concurrent_batches", 1)) - 1

@@ -49,9 +49,19 @@ def _hooks(booter: Booter, link: Link, boot_only: bool) -> list[tuple[type, str,
         return at_boot
     return [
         *at_boot,
+        *[(future, "result", link.fetch_output) for future in _output_futures()],
         (Scheduler, "__init__", link.scheduler_init),
         (Scheduler, "update_from_output", link.update_from_output),
     ]
+
+
+def _output_futures() -> list[type]:
+    """What an in-process worker's output is fetched through. Without it, every output counts as on time."""
+    try:
+        from vllm.v1.executor.uniproc_executor import AsyncOutputFuture
+    except ImportError:
+        return []
+    return [AsyncOutputFuture]
 
 
 def _wrap(owner: type, name: str, original: Any, hook: Callable[..., Any]) -> None:

@@ -11,8 +11,15 @@ from drafttable.formats import Timing
 
 Step = tuple[int, int, int, int, float]
 """Length, batch size, prefill tokens, output tokens, and milliseconds: 0 if the time is not a step's."""
+_Key = tuple[int, int, int, bool]
+"""Like steps share a length, a band of batch sizes, a band of prefill tokens, and whether they were measured."""
 
 STEPS_KEPT = 4096
+
+
+class Inferred(float):
+    """Milliseconds that were taken from other steps, because this one's own were hidden. They add up, with the
+    measured ones, to the time that passed, but they are no evidence of what a step costs."""
 
 
 class Timer:
@@ -23,12 +30,12 @@ class Timer:
         self._period = 0
         self._length: int | None = None
         self._switch: tuple[int, int] | None = None
-        self._last_ms: dict[tuple[int, int, int], float] = {}
+        self._last_ms: dict[_Key, float] = {}
 
     def close_period(self) -> list[Timing]:
         """The steps since the last call, in groups of like ones."""
         self._period += 1
-        groups: dict[tuple[int, int, int], list[Step]] = {}
+        groups: dict[_Key, list[Step]] = {}
         for _ in range(len(self._steps)):
             step = length, batch_size, prefill_tokens, _, step_ms = self._steps.popleft()
             if self._switch:  # Only now has the new length been verified as well as drafted.
@@ -38,15 +45,17 @@ class Timer:
                 # It verifies one length and drafts another, so its time is the cost of neither.
                 self._switch = None if self._length is None else (self._length, length)
                 self._length = length
-            elif step_ms > 0:
-                groups.setdefault((length, _band(batch_size), prefill_tokens.bit_length()), []).append(step)
+            elif step_ms > 0 or isinstance(step_ms, Inferred):
+                key = length, band(batch_size), prefill_tokens.bit_length(), not isinstance(step_ms, Inferred)
+                groups.setdefault(key, []).append(step)
         return [self._sum_up(key, steps) for key, steps in groups.items()]
 
-    def _sum_up(self, key: tuple[int, int, int], steps: list[Step]) -> Timing:
+    def _sum_up(self, key: _Key, steps: list[Step]) -> Timing:
         _, batch_sizes, prefill_tokens, tokens, times = zip(*steps, strict=True)
+        is_measured = key[-1]
         series = (self._last_ms[key], *times) if key in self._last_ms else times
         self._last_ms[key] = times[-1]
-        jumps = [abs(math.log(after / before)) for before, after in pairwise(series[:17])]
+        jumps = [abs(math.log(after / before)) for before, after in pairwise(series[:17]) if is_measured]
         return Timing(
             period=self._period,
             length=key[0],
@@ -55,12 +64,12 @@ class Timer:
             steps=len(steps),
             tokens=sum(tokens),
             total_ms=round(sum(times), 3),
-            median_ms=round(median(times), 4),
+            median_ms=round(median(times), 4) if is_measured else 0,
             jitter=round(median(jumps), 4) if jumps else None,
         )
 
 
-def _band(batch_size: int) -> int:
+def band(batch_size: int) -> int:
     """Batch sizes up to 16 stand alone. Above that there are eight bands to each doubling."""
     shift = max((batch_size - 1).bit_length() - 4, 0)
     return (batch_size - 1) >> shift << shift
