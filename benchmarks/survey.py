@@ -3,12 +3,14 @@
     python -m benchmarks.survey [--runs N]                  simulated engines
     python -m benchmarks.survey [--runs N] -- vllm serve    a real one
 
-The targets are at most 60 s for four lengths up to batch 256 on a 4B model, and 1% at every batch size.
+The targets are at most 60 s for four lengths up to batch 256 on a 4B model, and 1% at every batch size. On a real
+engine each is met only if its whole 95% confidence interval is, and the exit status is 1 unless both are.
 """
 
 from __future__ import annotations
 
 import argparse
+import math
 import subprocess
 import sys
 import tempfile
@@ -20,6 +22,7 @@ import numpy as np
 from drafttable.costs import Costs
 from drafttable.planner import TOLERANCE, losses, plan
 from drafttable.profile import Profile
+from drafttable_cli.bench.interval import Shown, of_mean, shown
 from tests.tuner.simulated import JITTER, survey, true_loss, truths
 
 TARGET_S = 60
@@ -62,26 +65,35 @@ def difference(one: Profile, other: Profile) -> float:
     return max(gaps)
 
 
+def judged(what: str, values: list[float], most: float) -> Shown:
+    low, high = of_mean(values)
+    outcome = shown(low, high, -math.inf, most)
+    print(f"{what}: {', '.join(f'{each:.3g}' for each in values)} (at most {most:g}: {outcome})")
+    return outcome
+
+
 def real(runs: int, command: list[str]) -> bool:
     profiles = [tune(command) for _ in range(runs)]
     seconds = [sum(each.seconds.values()) - each.seconds["Booting"] for each in profiles if each.seconds]
-    worst = max(difference(*pair) for pair in combinations(profiles, 2))
+    # Pairs that share a run would not be independent.
+    gaps = [100 * difference(*pair) for pair in zip(profiles[::2], profiles[1::2], strict=False)]
     print(f"\n{profiles[0].engine}")
-    print(f"Seconds after boot: {', '.join(f'{each:.0f}' for each in seconds)} (target {TARGET_S})")
-    print(f"Largest difference between two tables: {worst:.1%} (target {TOLERANCE:.0%})")
-    return max(seconds) <= TARGET_S and worst <= TOLERANCE
+    return {
+        judged("Seconds after boot", seconds, TARGET_S),
+        judged("Percent between two tables", gaps, 100 * TOLERANCE),
+    } == {"met"}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--runs", type=int, help="default: 40 simulated, or 2 real")
+    parser.add_argument("--runs", type=int, help="default: 40 simulated, or 6 real")
     parser.add_argument("--jitter", type=float, default=JITTER, help="simulated noise in each cell, besides outliers")
     parser.add_argument("command", nargs="*")
     args = parser.parse_args()
     if args.runs is not None and args.runs < 2:
         parser.error("--runs: it takes two to compare")
     if args.command:
-        return not real(args.runs or 2, args.command)
+        return not real(args.runs or 6, args.command)
     simulated(args.runs or 40, args.jitter)
     return 0
 

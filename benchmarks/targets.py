@@ -1,6 +1,6 @@
 """Runs DraftTable's policy and every rival through the target scenarios, on the simulator.
 
-Exits 1 if a target is missed.
+A target is met only if its whole 95% confidence interval over the seeds is. Exits 1 if one is missed.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ import numpy as np
 
 from drafttable.profile import Profile
 from drafttable.table import Table
+from drafttable_cli.bench.interval import Shown, of_all, of_mean, shown
+from drafttable_cli.bench.targets import BEHIND
 from drafttable_cli.rivals import DOCUMENTED, NAMES, NEED_A_PROFILE
 from drafttable_cli.simulator.run import Simulation
 from drafttable_cli.simulator.scenario import Conditions, Scenario, alternating, bursty
@@ -28,7 +30,6 @@ OTHER_GPU = {"a10g-eagle3": "h100-eagle3"}
 """Every other engine is given the A10G's profile."""
 LOADS = (2, 48, 128)
 SCORED_S = 60
-BEHIND = 0.01
 QUARTERED = Table.parse([[math.ceil(first / 4), last // 4, length] for first, last, length in DOCUMENTED.ranges])
 
 
@@ -104,9 +105,19 @@ def scores(truth: Profile, case: Case, seed: int, names: list[str]) -> dict[str,
     }
 
 
+def outcomes(runs: list[dict[str, list[float]]], target: float) -> tuple[Shown, Shown]:
+    """Of one case, from each seed's `scores`: whether it reaches the target, and whether it is behind no rival."""
+    ours = np.array([run["drafttable"] for run in runs])
+    leads = np.hstack([ours / [run[name] for run in runs] for name in runs[0] if name != "drafttable"])
+    return (
+        of_all(shown(*of_mean(window), target) for window in ours.T.tolist()),
+        of_all(shown(*of_mean(window), 1 - BEHIND) for window in leads.T.tolist()),
+    )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--first-seed", type=int, default=201, help="the policy was developed on lower ones")
     parser.add_argument("--loads", type=int, nargs="+", default=LOADS)
     parser.add_argument("--only", default="", help="run the scenarios whose names hold this text")
@@ -122,7 +133,8 @@ def main() -> int:
                 if args.only in case.name:
                     found[case.name, case.target][f"{name} at {case.load}"].append(scores(truth, case, seed, names))
 
-    print("| Scenario | Target | Mean | Worst case | Worst run | Least lead over a rival | Met |\n" + "|---" * 7 + "|")
+    print("| Scenario | Target | Mean | Worst case | Worst run | Outcome | Least lead over a rival | Never behind |")
+    print("|---" * 8 + "|")
     missed = False
     worst: dict[str, dict[str, float]] = {}
     for (title, target), cases in found.items():
@@ -139,9 +151,10 @@ def main() -> int:
         )
         average = mean(each["drafttable"].mean() for each in means.values())
         closest = f"{-behind:+.1%} ({rival}, {at})"
-        met = "yes" if low >= target and behind <= BEHIND else "no"
-        missed |= met == "no"
-        print(f"| {title} | {target:.0%} | {average:.1%} | {low:.1%} ({where}) | {single:.1%} | {closest} | {met} |")
+        reached, kept_up = map(of_all, zip(*(outcomes(runs, target) for runs in cases.values()), strict=True))
+        missed |= "missed" in (reached, kept_up)
+        figures = f"{target:.0%} | {average:.1%} | {low:.1%} ({where}) | {single:.1%}"
+        print(f"| {title} | {figures} | {reached} | {closest} | {kept_up} |")
         everywhere = [n for n in ("fixed1", "fixed3", *names) if all(n in each for each in means.values())]
         worst[title] = {n: min(each[n].min() for each in means.values()) for n in everywhere}
 

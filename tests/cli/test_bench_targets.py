@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks import survey
+from benchmarks.targets import outcomes
 from drafttable.table import Table
 from drafttable_cli.bench import meters
 from drafttable_cli.bench.compare import Results
@@ -175,6 +177,14 @@ def test_the_other_targets_and_checks_compare_the_right_pairs():
         ("missed", 0.9),
         ("reported", 1.1),
     ]
+
+
+@pytest.mark.parametrize(
+    ("ours", "outcome"), [((0.994, 0.995, 0.996), "met"), ((0.96, 1, 1.04), "not shown"), ((0.9, 0.91, 0.92), "missed")]
+)
+def test_the_other_benchmarks_need_the_whole_interval_too(ours, outcome):
+    assert outcomes([{"drafttable": [1, each], "fixed1": [0.5, 1]} for each in ours], 0.98) == (outcome, outcome)
+    assert survey.judged("Seconds", [58.8 / each for each in ours], 60) == outcome
 
 
 def test_arrivals_are_judged_by_latency():

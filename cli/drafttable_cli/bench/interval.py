@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from statistics import stdev
+from statistics import fmean, stdev
 from typing import Literal
 
 Shown = Literal["met", "missed", "not shown"]
@@ -19,6 +19,11 @@ def half_width(values: Sequence[float]) -> float:
     if len(values) < 2:
         return math.inf
     return STUDENT_T[max(each for each in STUDENT_T if each < len(values))] * stdev(values) / math.sqrt(len(values))
+
+
+def of_mean(values: Sequence[float]) -> tuple[float, float]:
+    mean, half = fmean(values), half_width(values)
+    return mean - half, mean + half
 
 
 def shown(low: float, high: float, least: float, most: float = math.inf) -> Shown:
