@@ -1,4 +1,8 @@
-"""Publishes a result of `drafttable bench`: its raw JSON and plots in docs/benchmarks/, its tables on the page."""
+"""Publishes a result of `drafttable bench`: its raw JSON and plots in docs/benchmarks/, and its tables.
+
+The tables go between the lines `<!-- begin NAME -->` and `<!-- end NAME -->` of docs/benchmarks.md. If it has neither,
+they get a page of their own, docs/benchmarks/NAME.md.
+"""
 
 from __future__ import annotations
 
@@ -21,14 +25,19 @@ def published(raw: bytes, name: str, page: str) -> dict[str, str]:
     first, last = f"<!-- begin {name} -->", f"<!-- end {name} -->"
     before, _, rest = page.partition(first)
     _, found, after = rest.partition(last)
-    if not found:
+    if not found and (first in page or last in page):
         raise SystemExit(f"docs/benchmarks.md needs the lines {first} and {last}")
-    drawn = {f"benchmarks/{name}-{file}": text for file, text in plots(record).items()}
-    images = "\n".join(f"![{Path(path).stem}]({path})" for path in drawn)
-    return drawn | {
-        f"benchmarks/{name}.json": dump(record),
-        "benchmarks.md": f"{before}{first}\n{summary(record, '###')}\n\n### Plots\n\n{images}\n{last}{after}",
-    }
+    drawn = {f"{name}-{file}": text for file, text in plots(record).items()}
+    files = {f"benchmarks/{file}": text for file, text in (drawn | {f"{name}.json": dump(record)}).items()}
+
+    def section(heading: str, folder: str) -> str:
+        images = "\n".join(f"![{Path(file).stem}]({folder}{file})" for file in drawn)
+        return f"{summary(record, heading)}\n\n{heading} Plots\n\n{images}\n"
+
+    if found:
+        return files | {"benchmarks.md": f"{before}{first}\n{section('###', 'benchmarks/')}{last}{after}"}
+    intro = f"[Benchmarks](../benchmarks.md) says how this run was made. Its raw results are [here]({name}.json)."
+    return files | {f"benchmarks/{name}.md": f"# {name}\n\n{intro}\n\n{section('##', '')}"}
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from benchmarks import qwen3
 from benchmarks.publish import DOCS, published
 from drafttable_cli.bench.record import Record, Setup
 from drafttable_cli.bench.store import dump
+from tests.cli.bench_records import measured
 from tests.support import engine
 
 PAGE = "Before\n<!-- begin run -->\nold\n<!-- end run -->\nAfter\n"
@@ -41,6 +42,12 @@ def test_the_gpu_command_is_accepted_as_far_as_starting_vllm(tmp_path, capsys):
     target, drafter = (json.loads((tmp_path / f"qwen3-32b{end}/config.json").read_text()) for end in ("", "-eagle3"))
     assert (target["num_hidden_layers"], drafter["num_hidden_layers"]) == (64, 1)
     assert target["hidden_size"] == drafter["hidden_size"]
+
+
+def test_a_result_with_no_place_on_the_page_gets_its_own():
+    files = published(dump(measured({"load-1": {"drafttable": 9, "fixed1": 8}})).encode(), "other", PAGE)
+    assert files.keys() == {f"benchmarks/other{end}" for end in (".md", ".json", "-loads.svg")}
+    assert "](other-loads.svg)" in files["benchmarks/other.md"]
 
 
 def test_the_page_and_its_plots_are_what_the_raw_results_give():
