@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from drafttable.formats import Engine, release
+from drafttable import versions
+from drafttable.formats import Engine
 from drafttable.table import Table
 
-RECOMMENDED = (0, 35)
+RECOMMENDED = versions.RECOMMENDED
 STEPWISE_DRAFTERS = ("eagle", "eagle3", "mtp", "draft_model")
 """Their work grows with the length, where vLLM passes the length on to them."""
 
 
 def upgrade_advice(engine: Engine, table: Table) -> str | None:
-    version = release(engine.vllm_version)
-    if version >= RECOMMENDED or version <= (0, 1):  # The latter is a build from source, with no version.
+    version, outdated = engine.vllm_version, versions.Trap(RECOMMENDED)
+    if not outdated.affects(version):
         return None
     gains = []
     shortened = [each for each in table.ranges if each.length < engine.max_length]
-    if version <= (0, 31) and engine.runner == "v2" and engine.method in STEPWISE_DRAFTERS and shortened:
+    drafts_all = versions.DRAFTS_FULL_LENGTH.affects(version) and engine.runner == "v2"
+    if drafts_all and engine.method in STEPWISE_DRAFTERS and shortened:
         most = engine.max_length - max(min(each.length for each in shortened), 1)
         if most:
             gains.append(
@@ -25,7 +27,8 @@ def upgrade_advice(engine: Engine, table: Table) -> str | None:
             )
     if engine.runner == "v1" and engine.has_graphs:
         gains.append("keep full CUDA graphs with a table (this model runner gives them up)")
-    if version <= (0, 31):
+    if versions.SAMPLING_REJECTED.affects(version):
         gains.append("accept requests with min_p or logit_bias, which fail while speculation is on")
-    gains.append("export true acceptance by position on /metrics (until then the plugin counts it)")
-    return f"This is vLLM {engine.vllm_version}. vLLM 0.35 would: {'; '.join(gains)}."
+    if versions.NO_VERIFIED_METRIC.affects(version):
+        gains.append("export true acceptance by position on /metrics (until then the plugin counts it)")
+    return f"This is vLLM {version}. vLLM {outdated.fix} would: {'; '.join(gains)}."

@@ -17,7 +17,8 @@ def test_a_recent_vllm_gets_no_advice(version):
     [
         ({}, "skip up to 2 of the 3 drafter passes per step from batch size 17", "full CUDA graphs"),
         ({"method": "ngram", "runner": "v1", "has_graphs": True}, "keep full CUDA graphs", "drafter passes"),
-        ({"vllm_version": "0.33.0"}, "export true acceptance", "min_p"),
+        ({"vllm_version": "0.32.0"}, "export true acceptance", "drafter passes"),
+        ({"vllm_version": "0.34.0"}, "min_p", "drafter passes"),
     ],
 )
 def test_the_advice_names_only_what_this_engine_would_gain(facts, gain, not_gained):
