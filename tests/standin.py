@@ -67,29 +67,47 @@ def parse():
 
 flags = parse()
 clock = 0.0
+FULL_AND_PIECEWISE = SimpleNamespace(mixed_mode=lambda: True, separate_routine=lambda: True)
 
 
 class VllmConfig:
     def __init__(self, speculative):
         self.speculative_config = speculative
-        self.scheduler_config = SimpleNamespace(max_num_seqs=flags.max_num_seqs, async_scheduling=True)
+        self.scheduler_config = SimpleNamespace(
+            max_num_seqs=flags.max_num_seqs, max_num_batched_tokens=8192, async_scheduling=True
+        )
         self.cache_config = SimpleNamespace(kv_cache_size_tokens=flags.kv_tokens)
-        self.compilation_config = SimpleNamespace(cudagraph_mode=flags.graphs)
+        self.compilation_config = SimpleNamespace(cudagraph_mode=flags.graphs and FULL_AND_PIECEWISE)
         self.model_config = SimpleNamespace(
             model="standin", max_model_len=flags.max_model_len, enforce_eager=not flags.graphs, is_hybrid=flags.mamba
         )
         self.parallel_config = SimpleNamespace(
             tensor_parallel_size=1, pipeline_parallel_size=1, data_parallel_size=1, data_parallel_rank=0
         )
-        self.use_v2_model_runner = True
+        self.use_v2_model_runner, self.additional_config = True, {}
         self.compilation_config.max_decode_cudagraph_capture_requests = None
         self.compilation_config.max_prefill_cudagraph_capture_tokens = None
+        self.compilation_config.prefill_cudagraph_capture_token_sizes = None
         self.__post_init__()
 
+    @property
+    def num_speculative_tokens(self):
+        return self.speculative_config.num_speculative_tokens if self.speculative_config else 0
+
+    def get_decode_cudagraph_query_lens(self, width):
+        return {width: flags.max_num_seqs}
+
     def __post_init__(self):
+        self._set_cudagraph_sizes()
+
+    def _set_cudagraph_sizes(self):
         if flags.graphs:
             compilation = self.compilation_config
-            compilation.max_prefill_cudagraph_capture_tokens = compilation.max_prefill_cudagraph_capture_tokens or 64
+            sizes = compilation.prefill_cudagraph_capture_token_sizes or [64]
+            compilation.prefill_cudagraph_capture_token_sizes = sizes
+            compilation.max_prefill_cudagraph_capture_tokens = sizes[-1]
+            compilation.max_decode_cudagraph_capture_requests = flags.max_num_seqs
+            compilation.max_cudagraph_capture_size = max(*sizes, flags.max_num_seqs * (self.num_speculative_tokens + 1))
 
 
 class EngineArgs:

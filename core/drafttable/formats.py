@@ -164,20 +164,30 @@ class Engine:
     """The most tokens in a step that has a graph."""
     mixed_graph_tokens: int | None = None
     """The same for a step that prefills."""
+    graph_reach: dict[int, int] | None = None
+    """By length: the largest batch size with a graph for a step that only decodes."""
+    usable_reach: dict[int, int] | None = None
+    """By length: how far graphs were asked for. None if the boot table says so."""
 
     @property
     def devices(self) -> int:
         return self.tensor_parallel * self.pipeline_parallel * self.data_parallel
 
     @property
-    def reach(self) -> dict[int, int]:
-        """The largest batch size at which each length is safe and runs at full speed."""
+    def usable(self) -> dict[int, int]:
+        """The largest batch size at which each length may be used: it is safe, and graphs were asked for."""
         if self.boot_table is None:
             return {self.max_length: self.max_batch_size}
-        reach = dict.fromkeys(range(self.max_length + 1), self.max_batch_size)
+        usable = dict.fromkeys(range(self.max_length + 1), self.max_batch_size)
         if self.has_graphs:
-            reach = self.boot_table.resized(self.max_batch_size).reach()
-        return {length: size for length, size in reach.items() if length not in self.banned}
+            usable = self.usable_reach or self.boot_table.resized(self.max_batch_size).reach()
+        return {length: size for length, size in usable.items() if length not in self.banned}
+
+    @property
+    def reach(self) -> dict[int, int]:
+        """The largest batch size at which each usable length has its graph. Only a limit puts it below `usable`."""
+        graphs = self.graph_reach or {}
+        return {length: min(size, graphs.get(length, size)) for length, size in self.usable.items()}
 
 
 @dataclass(frozen=True)

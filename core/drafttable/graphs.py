@@ -1,7 +1,7 @@
 """Which lengths have CUDA graphs, and how to ask for them. Standard library only, for the plugin.
 
-vLLM captures graphs for each length in the table it boots with, up to the largest batch size that uses
-that length: its *reach*. Outside its reach a length still works, but a step can take three times as long.
+A length has graphs up to some batch size: its *reach*. Outside its reach it still works, but a step can take three
+times as long. Left to itself, vLLM takes each length's reach from the table that it boots with.
 """
 
 from __future__ import annotations
@@ -12,12 +12,18 @@ from drafttable.table import Table
 
 Reach = Mapping[int, int]
 
+GRAPHLESS_TOKENS = 2048
+"""A step with more tokens than this is busy computing, and gains little from a graph."""
+LADDER = (0, 1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64)
+"""The lengths worth graphs and trials when there is no profile. Neighbouring long lengths differ too little."""
+
 
 def boot_table(table: Table, wanted: Reach, max_batch_size: int) -> Table:
     """`table`, with a one-wide range for each length that should reach further than it does there.
 
     The result stays a good table, in case the plugin never gets to replace it. A batch size holds one
-    length, so of several that want the same reach the longest gets it, and the others fall just short.
+    length, so of several that want the same reach the longest gets it, and the others fall just short here. The
+    plugin's plan for the workers takes them the rest of the way.
     """
     lengths = table.lengths(max_batch_size)
     has = Table.from_lengths(lengths).reach()

@@ -17,6 +17,7 @@ from drafttable.costmodel import Belief, CostModel
 from drafttable.costs import Costs
 from drafttable.estimator import WEAK_PRIOR, Estimate, follow
 from drafttable.formats import Control, Counts, Engine, Timing
+from drafttable.graphs import LADDER as LADDER
 from drafttable.graphs import within_reach
 from drafttable.learned import CHANGES_KEPT, MAX_SAFE, Learned, Pair, is_bounded, kind_of, pair_of, traits
 from drafttable.learned import Change as Change
@@ -38,8 +39,6 @@ VERDICT_DRAFTS = 200
 """Enough to tell a collapse from a shift."""
 COPYING_METHODS = ("ngram", "ngram_gpu", "suffix")
 """These drafters copy from the request, so on some traffic it is no fault that they are never right."""
-LADDER = (0, 1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64)
-"""Neighbouring long lengths differ too little to be worth trials of their own."""
 
 
 @dataclass(frozen=True)
@@ -94,12 +93,14 @@ class Policy:
     """Transitions that need no canary: the starting table's own, and those that the tuner came through."""
     known: Safety
     has_graph: Mask
+    """Where a length may be used. A limit on graphs can leave a length usable, but `graphless`."""
     is_canary: bool = True
+    graphless: Mask | None = None
 
     @classmethod
     def of(cls, bundle: Bundle, engine: Engine) -> Policy | None:
         """None if this bundle or this engine leaves nothing to decide."""
-        adaptation, top, reach = bundle.sidecar.adaptation, engine.max_batch_size, engine.reach
+        adaptation, top, reach = bundle.sidecar.adaptation, engine.max_batch_size, engine.usable
         if not (adaptation and engine.boot_table and engine.max_length and max(reach.values(), default=0) >= top):
             return None
         if engine.pipeline_parallel > 1:  # Its steps cannot be timed.
@@ -121,7 +122,9 @@ class Policy:
         presumed = frozenset(pair_of(*pair) for pair in combinations(table.reach(), 2))
         has_graph = np.array([np.arange(top) < reach[length] for length in lengths])
         model = CostModel(lengths, top, profiled)
-        return cls(adaptation, engine, model, table, profile, profiled, mismatch, presumed, known, has_graph)
+        graphless = np.array([np.arange(top) >= engine.reach.get(length, 0) for length in lengths])
+        known_of_engine = profile, profiled, mismatch, presumed, known, has_graph
+        return cls(adaptation, engine, model, table, *known_of_engine, graphless=graphless)
 
     def start(self, learned: Learned | None = None) -> State:
         """From the profile, and from what this replica or the fleet has learned if that holds for this engine."""
@@ -174,7 +177,7 @@ class Policy:
         if state.steps >= self.adaptation.window_steps:
             state = _reviewed(state, suspect)
 
-        explore = trials.choose_exploration(outlook, usable, self.adaptation, urgent=suspect)
+        explore = trials.choose_exploration(outlook, self._explorable(usable, outlook), self.adaptation, urgent=suspect)
         trial, probe = trials.Detour(), self._probe(state, seen, outlook, open_lengths)
         if self.adaptation.trial_share and not seen.idle:
             left = None if state.fault else state.previous
@@ -296,6 +299,14 @@ class Policy:
         # Past the open lengths' graphs the plugin has to answer with some other length.
         longest = self.has_graph & (self.has_graph[::-1].cumsum(axis=0)[::-1] == 1)
         return np.asarray(np.where(usable.any(axis=0), usable, longest))
+
+    def _explorable(self, usable: Mask, outlook: Outlook) -> Mask:
+        """A single step at another length is never timed, so nothing would show that it had lost its graph."""
+        if self.graphless is None:
+            return usable
+        had_graph = ~self.graphless[outlook.rows, np.arange(len(outlook.rows))]
+        drafts = np.array(outlook.lengths)[outlook.rows] > 0  # At length 0 there is no other way to see acceptance.
+        return np.asarray(usable & ~(self.graphless & had_graph & drafts))
 
     def _confined(self, table: Table, usable: Mask) -> Table:
         """`table`, with each length that may not be used replaced by the nearest that may."""

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from drafttable.formats import Engine, digest
+from drafttable.graphs import GRAPHLESS_TOKENS
 from drafttable.model import AS_DATA, Model, Rate, Stored, TableField, message_of
 from drafttable.verdict import Verdict
 
@@ -133,7 +134,7 @@ class Profile(Stored):
     graph_batch_size: BatchSize | None = None
     """How far graphs were asked for. Serving asks for the same, or the step times would not hold."""
     mixed_graph_tokens: Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE)] | None = None
-    """How far graphs are raised for steps that prefill, if verification found that it pays."""
+    """How far graphs are raised for steps that prefill, if verification found that it pays or they share one limit."""
     compilation: dict[str, int] | None = None
     """The same requests, as keys of vLLM's --compilation-config."""
     kv_batch_size: int | None = None
@@ -183,7 +184,8 @@ class Profile(Stored):
     def graph_cost(self) -> str | None:
         """What the serving configuration's graphs cost, against the plainest other boot there was."""
         boots = {boot.purpose: boot for boot in self.boots or []}
-        if not (table := boots.get(LARGER_GRAPHS if self.mixed_graph_tokens else "Table")):
+        larger = boots.get(LARGER_GRAPHS) if self.mixed_graph_tokens == GRAPHLESS_TOKENS else None
+        if not (table := larger or boots.get("Table")):
             return None
         if table.graph_seconds is None:
             return f"no graphs were captured; a boot took {table.seconds:.0f} s"

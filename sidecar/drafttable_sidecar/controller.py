@@ -79,7 +79,7 @@ class Controller:
         same_boot = boot.boot_id == bundle.plugin.boot_id
         adapting = self._adapt(bundle, boot, engine, reports, now) if same_boot else None
         wanted = bundle.plugin.table or Table.constant(engine.max_length, 1)
-        start, has_graphs = _sized(wanted, engine.max_batch_size, tuple(engine.reach.items()))
+        start, has_graphs = _sized(wanted, engine.max_batch_size, tuple(engine.usable.items()))
         mismatch = mismatch_of(bundle.profile, engine)
         control = adapting.state.control if adapting else Control(bundle.plugin.table or start)
         if mismatch and not adapting and bundle.serves_planned_table:

@@ -10,7 +10,6 @@ import drafttable_vllm
 from drafttable.formats import TABLE_KEY, Settings, encode
 from drafttable.rundir import RUN_DIR_VARIABLE, SETTINGS_VARIABLE, RunDir
 from drafttable.table import Table
-from drafttable_vllm import drafter_graphs
 from drafttable_vllm.boot import merge
 
 EAGLE = {"method": "eagle3", "model": "drafter", "num_speculative_tokens": 3}
@@ -224,89 +223,3 @@ def test_damaged_settings_leave_vllm_alone(boot, capsys):
 def test_each_trap_that_still_works_gets_its_one_warning(boot, own, flags, facts, warning):
     warnings = boot(Settings({} if own else EAGLE), own, flags, **facts).report.warnings
     assert [warning in each for each in warnings] == ([True] if warning else [])
-
-
-@pytest.mark.parametrize(
-    ("batch_size", "facts", "limit"),
-    [
-        (512, {}, {"max_decode_cudagraph_capture_requests": 256}),
-        (512, {"version": "0.31.0"}, {"max_cudagraph_capture_size": 1024}),
-        (1024, {"version": "0.31.0", "max_num_seqs": 1024}, {"max_cudagraph_capture_size": 2048}),
-        # It is never set below vLLM's default.
-        (200, {"max_num_seqs": 1024}, {"max_decode_cudagraph_capture_requests": 512}),
-        (32, {}, {}),
-        (512, {"blackwell": True, "max_num_seqs": 1024}, {}),
-        (200, {"blackwell": True, "version": "0.31.0"}, {}),
-        (512, {"enforce_eager": True}, {}),
-        (None, {}, {}),
-    ],
-)
-def test_the_graph_limit_is_raised_to_cover_the_profile(boot, batch_size, facts, limit):
-    found = boot(Settings(graph_batch_size=batch_size), EAGLE, **facts)
-    assert found.compilation == found.report.compilation == limit
-
-
-def test_a_servers_own_limit_for_steps_that_prefill_stands(boot):
-    own = {"max_prefill_cudagraph_capture_tokens": 256}
-    assert boot(Settings(mixed_graph_tokens=2048), EAGLE, compilation=own).compilation == own
-
-
-def test_a_servers_own_graph_sizes_stand(boot):
-    own = {"cudagraph_capture_sizes": [8]}
-    assert boot(Settings(graph_batch_size=512), EAGLE, compilation=own).compilation == own
-
-
-@pytest.fixture
-def managers(tmp_path, monkeypatch):
-    source = f"""
-class CudaGraphManager:
-    def _init_candidates(self): return self.vllm_config.speculative_config.{TABLE_KEY}
-class DFlashCudaGraphManager(CudaGraphManager): pass
-"""
-    (tmp_path / "late_graphs.py").write_text(source)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
-    monkeypatch.setattr(drafter_graphs, "MODULE", "late_graphs")
-    drafter_graphs.protect()
-    module = __import__("late_graphs")
-    del sys.modules["late_graphs"]
-
-    def make(name, width):
-        manager, speculative = getattr(module, name)(), SimpleNamespace(**{TABLE_KEY: "table"})
-        manager.vllm_config = SimpleNamespace(speculative_config=speculative, num_speculative_tokens=3)
-        manager.decode_query_len = width
-        return manager
-
-    return make
-
-
-@pytest.mark.parametrize(
-    ("name", "width", "seen"),
-    [("CudaGraphManager", 1, None), ("CudaGraphManager", 4, "table"), ("DFlashCudaGraphManager", 4, None)],
-)
-def test_only_graph_managers_of_one_width_are_kept_from_the_table(managers, name, width, seen):
-    manager = managers(name, width)
-    assert manager._init_candidates() == seen
-    assert getattr(manager.vllm_config.speculative_config, TABLE_KEY) == "table"
-
-
-def test_each_step_is_offered_the_smallest_graph_of_its_own_width(managers):
-    def graph(tokens, width):
-        return SimpleNamespace(num_tokens=tokens, uniform_token_count=width, num_active_loras=0, num_ubatches=1)
-
-    full = [graph(9, 3), graph(16, 2), graph(18, 3), graph(24, 2), graph(24, 3)]
-    piecewise = graph(24, None)
-    manager = managers("CudaGraphManager", 4)
-    manager._capture_descs = {"full": full[::-1], "piecewise": [piecewise]}
-    manager._candidates = {}
-    for tokens in range(1, 25):  # As 0.31 does: only the graphs with the next token count.
-        next_count = min(each.num_tokens for each in full if each.num_tokens >= tokens)
-        manager._candidates[tokens, 0] = [*(each for each in full if each.num_tokens == next_count), piecewise]
-    manager._init_candidates()
-
-    def chosen(tokens, width):
-        return next(each for each in manager._candidates[tokens, 0] if each.uniform_token_count in (None, width))
-
-    assert [chosen(3 * size, 3) for size in (3, 4, 6, 7)] == [graph(tokens, 3) for tokens in (9, 18, 18, 24)]
-    assert [chosen(2 * size, 2) for size in (1, 8, 9)] == [graph(tokens, 2) for tokens in (16, 16, 24)]
-    assert chosen(12, None) == piecewise

@@ -184,18 +184,20 @@ def counts(config):
     }
 
 
-def probe(folder, case, args):
+def engine_config(folder, case, args):
     if case["plugin"]:
         os.environ.update({RUN_DIR_VARIABLE: str(folder), SETTINGS_VARIABLE: str(folder / "settings.json")})
         sys.modules["vllm.plugins"].plugins_loaded = False
         load_general_plugins()
-    config = AsyncEngineArgs.from_cli_args(args).create_engine_config()
+    return AsyncEngineArgs.from_cli_args(args).create_engine_config()
+
+
+def probe(folder, case, args):
+    config = engine_config(folder, case, args)
     speculative = config.speculative_config
     found = {
         "speculative": speculative and [speculative.method, speculative.num_speculative_tokens],
         "table": speculative and getattr(speculative, TABLE_KEY),
-        "mixed_tokens": getattr(config.compilation_config, "max_prefill_cudagraph_capture_tokens", None)
-        or config.compilation_config.max_cudagraph_capture_size,
     }
     if "graphs" in case["parts"]:
         found["graphs"] = graphs(config)
@@ -206,7 +208,7 @@ def probe(folder, case, args):
     return found
 
 
-def main(root):
+def main(root, probe=probe):
     as_on_a_gpu()
     parser = make_arg_parser(FlexibleArgumentParser())
     for name, case in json.loads((root / "cases.json").read_text()).items():

@@ -1,42 +1,12 @@
 """The plugin against the real classes of each supported vLLM, by way of probe.py."""
 
-import functools
-import json
-import os
-import subprocess
-from types import SimpleNamespace
-
 import pytest
 
-from drafttable.formats import TABLE_KEY, Settings, encode
-from drafttable.rundir import RunDir
+from drafttable.formats import TABLE_KEY, Settings
 from drafttable.table import Table
-from drafttable_vllm.install import environment, install
-from tests.support import ROOT
+from tests.vllm.probing import EAGLE, NEW, NGRAM, OLD, both, case, prober
 
-OLD, NEW = "0.31.0", "0.35.0"
 TABLE = Table.parse([[1, 2, 3], [3, 4, 1], [5, 256, 0]])
-LLAMA = {
-    "architectures": ["LlamaForCausalLM"],
-    "model_type": "llama",
-    "hidden_size": 64,
-    "intermediate_size": 64,
-    "num_attention_heads": 2,
-    "num_hidden_layers": 1,
-    "max_position_embeddings": 2048,
-    "vocab_size": 256,
-    "torch_dtype": "float32",
-}
-EAGLE = {"method": "eagle3", "model": "eagle3", "num_speculative_tokens": 3}
-NGRAM = {"method": "ngram", "prompt_lookup_max": 4, "num_speculative_tokens": 3}
-
-
-def case(settings, *flags, own=None, parts=()):
-    flags = ["--model=target", "--skip-tokenizer-init", "--max-num-seqs=256", "--no-enable-prefix-caching", *flags]
-    flags += ["--max-num-batched-tokens=2048", "--block-size=16"]
-    flags += [f"--speculative-config={json.dumps(own)}"] if own else []
-    return settings, {"plugin": bool(settings), "flags": flags, "parts": parts}
-
 
 CASES = {
     "no-plugin": case(None, own=EAGLE | {TABLE_KEY: TABLE.to_json()}, parts=["graphs"]),
@@ -50,7 +20,6 @@ CASES = {
     "shorthand": case(Settings({"num_speculative_tokens": 2}), "--spec-method=eagle3", "--spec-model=eagle3"),
     "fixed": case(Settings(form="fixed", graph_batch_size=512), own=EAGLE | {TABLE_KEY: [[1, 9, 3]]}, parts=["graphs"]),
     "off": case(Settings(form="off", mixed_graph_tokens=2048), own=EAGLE),
-    "larger": case(Settings(EAGLE, TABLE, graph_batch_size=512, mixed_graph_tokens=2048)),
     "own-sizes": case(Settings(EAGLE, graph_batch_size=512), "--max-cudagraph-capture-size=128", parts=["graphs"]),
     "no-drafter": case(Settings(tuning=True)),
     "rejected": case(Settings({"no_such_key": 1}, TABLE), own=EAGLE),
@@ -61,33 +30,7 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def probed(tmp_path_factory):
-    @functools.cache
-    def run(version):
-        root = tmp_path_factory.mktemp(version)
-        install(root / "site")
-        drafter = LLAMA | {"architectures": ["Eagle3LlamaForCausalLM"], "draft_vocab_size": 256}
-        files = {"target/config.json": json.dumps(LLAMA), "eagle3/config.json": json.dumps(drafter)}
-        files |= {f"{name}/settings.json": encode(settings or Settings()) for name, (settings, _) in CASES.items()}
-        files["cases.json"] = json.dumps({name: each for name, (_, each) in CASES.items()})
-        for name, text in files.items():
-            (root / name).parent.mkdir(exist_ok=True)
-            (root / name).write_text(text)
-        command = [ROOT / "hack/cpu-vllm/python", ROOT / "tests/vllm/probe.py", root]
-        env = environment(root / "site", os.environ | {"VLLM_VERSION": version, "PYTHONPATH": ""})
-        result = subprocess.run(command, cwd=root, env=env, capture_output=True, text=True, timeout=900)
-        assert result.returncode == 0, result.stderr[-4000:]
-        return root
-
-    def found(version, name, raises=False):
-        folder = run(version) / name
-        data = json.loads((folder / "found.json").read_text())
-        assert ("raised" in data) == raises, data.get("raised")
-        return SimpleNamespace(**data, boot=RunDir(folder).read_boot())
-
-    return found
-
-
-both = pytest.mark.parametrize("version", [OLD, NEW])
+    return prober(tmp_path_factory, "probe.py", CASES)
 
 
 @both
@@ -186,7 +129,7 @@ def test_a_table_crashes_0_31s_drafter_graphs_unless_the_plugin_is_there(probed)
 def test_tuning_has_graphs_for_every_length_past_the_default_limit(probed, version):
     target = probed(version, "tuning").graphs["target"]
     assert target.keys() == {"1", "2", "3", "4"}
-    assert min(target.values()) >= 253
+    assert set(target.values()) == {256}
 
 
 @both
@@ -206,8 +149,3 @@ def test_a_servers_own_graph_sizes_stand(probed, version):
     found = probed(version, "own-sizes")
     assert (found.boot.problem, found.boot.compilation) == (None, {})
     assert max(found.graphs["target"].values()) == 128
-
-
-@both
-def test_steps_that_prefill_get_larger_graphs_with_and_without_speculation(probed, version):
-    assert [probed(version, name).mixed_tokens for name in ("no-plugin", "larger", "off")] == [512, 2048, 2048]

@@ -74,8 +74,7 @@ class Profiler:
             self._transitions = Transitions(lengths)
 
         batch = HeldBatch(server, self.workload, self._measured.answers)
-        # Only so far does every length have its graphs: the boot table has one batch size for each.
-        limit = min(self._request.max_batch_size, *(engine.reach[length] for length in lengths))
+        limit = min(self._request.max_batch_size, *(engine.usable[length] for length in lengths))
         top = batch.kv_capacity(limit)
         profile = (await self._measure_within_capacity(batch, top)).replace(engine=engine)
         noise = validity.noisy(profile) if self._request.allow_noise else None
@@ -93,10 +92,13 @@ class Profiler:
             )
             for each in self._transitions.unsafe
         ]
+        one_raised_limit = server.boot.compilation and engine.mixed_graph_tokens == engine.graph_tokens
         return profile.replace(
             speculative=server.boot.speculative,
             own_table=server.boot.own_table,
             graph_batch_size=self._request.max_batch_size,
+            # Where one limit covers every step, raising it raised theirs too. All later boots must have the same.
+            mixed_graph_tokens=engine.graph_tokens if one_raised_limit else None,
             compilation=server.boot.compilation or None,
             kv_batch_size=profile.batch_sizes[-1] if profile.batch_sizes[-1] < limit else None,
             acceptance_by_depth=self._measured.by_depth,

@@ -20,12 +20,13 @@ def register() -> None:
         return
     _registered = True
     try:
+        from drafttable_vllm.seams import attach, follow_graph_plans
+
         settings = read_message(Settings, Path(os.environ[SETTINGS_VARIABLE]))
         if settings is None:
             log("no readable settings, so vLLM runs as it was configured")
+            follow_graph_plans()  # The process that made this one's config may still have had them.
             return
-        from drafttable_vllm.seams import attach
-
         attach(settings, RunDir(Path(os.environ[RUN_DIR_VARIABLE])))
     except Exception as error:
         log(f"could not attach, so vLLM runs as it was configured: {error!r}")

@@ -14,7 +14,7 @@ from drafttable.graphs import boot_table
 from drafttable.rundir import RunDir
 from drafttable.table import Table
 from drafttable_vllm import support
-from drafttable_vllm.graph_limit import graph_limit, has_own_mixed_sizes
+from drafttable_vllm.graph_limit import OwnSizes, size_graphs, wanted_reach
 from drafttable_vllm.log import log
 
 FLAGS = {"spec_method": "method", "spec_model": "model", "spec_tokens": LENGTH_KEY}
@@ -44,6 +44,7 @@ class Booter:
         self._compilation: dict[str, int] = {}
         self._own_graph_sizes = False
         self._awaiting_plain = False
+        self._awaiting_sizes: tuple[Any, OwnSizes] | None = None
 
     def from_cli_args(self, original: Callable[..., Any], cls: type, args: Any) -> Any:
         with contextlib.suppress(Exception):  # Not every entry point is a server.
@@ -112,36 +113,33 @@ class Booter:
         return config
 
     def finish_config(self, original: Callable[..., Any], config: Any, *rest: Any, **named: Any) -> Any:
-        """The last moment before vLLM derives its graph sizes from the table."""
+        """The last moment before vLLM derives anything from the table."""
         speculative = config.speculative_config
         if speculative is not None and speculative is self._awaiting_table:
             self._awaiting_table = None
             if getattr(speculative, TABLE_KEY) is not None:  # Never put back a table that vLLM dropped.
                 table = self._boot_table(speculative.num_speculative_tokens, config.scheduler_config.max_num_seqs)
                 setattr(speculative, TABLE_KEY, [tuple(each) for each in table.ranges])
-            self._raise_graph_limit(config)
+            self._awaiting_sizes = config, OwnSizes.of(config)
         elif self._applying and self._awaiting_plain:
             self._awaiting_plain = False
-            self._raise_graph_limit(config)
+            self._awaiting_sizes = config, OwnSizes.of(config)
         return original(config, *rest, **named)
 
-    def _raise_graph_limit(self, config: Any) -> None:
-        self._own_graph_sizes = has_own_mixed_sizes(config)
-        self._compilation = graph_limit(config, self._settings.graph_batch_size, self._settings.mixed_graph_tokens)
-        for key, value in self._compilation.items():
-            setattr(config.compilation_config, key, value)
+    def set_graph_sizes(self, original: Callable[..., Any], config: Any) -> Any:
+        """By now vLLM has chosen its graph mode, and a model's own hook has had its say on the sizes."""
+        if self._awaiting_sizes and self._awaiting_sizes[0] is config:
+            own, self._awaiting_sizes = self._awaiting_sizes[1], None
+            self._own_graph_sizes = own.mixed
+            self._compilation = size_graphs(config, self._settings, own, original)
+        return original(config)
 
     def _boot_table(self, longest: int, max_batch_size: int) -> Table:
         table = self._settings.table or Table.constant(longest, max_batch_size)
         table = Table.from_lengths(min(length, longest) for length in table.lengths(max_batch_size))
         if self._settings.boot_only:
             return table
-        wanted = self._settings.reach
-        if wanted is None:
-            wanted = dict.fromkeys(range(longest + 1), max_batch_size)
-        # Before 0.35 the drafter always runs at full length, and takes its graphs from this table too.
-        wanted = {longest: 1} | {length: size for length, size in wanted.items() if length <= longest}
-        return boot_table(table, wanted, max_batch_size)
+        return boot_table(table, wanted_reach(self._settings, longest, max_batch_size), max_batch_size)
 
     def _report(self, problem: Problem | None, warnings: list[str]) -> None:
         try:

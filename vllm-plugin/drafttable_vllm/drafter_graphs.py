@@ -1,25 +1,26 @@
-"""Keeps a table from crashing graph capture in vLLM 0.31, and from hiding the graphs that were captured.
+"""Has the graph managers of vLLM before 0.34 follow the plan, which also keeps them clear of their traps.
 
-There every graph manager takes its widths from the table, as `length + its own width - longest length`.
-For the drafter's one-token manager that is zero or negative for any length below the longest
-(vllm-project/vllm#48494). That manager's width does not depend on the table, so it is not shown one.
-Nor is DFlash's, which would capture every width and only ever run the widest.
+Left to themselves, they capture every width of a table at every size, and then offer a step only the graphs with the
+next token count, whatever their width. In 0.31 they also take the width of the drafter's one-token graphs from the
+table, which makes it zero or negative (vllm-project/vllm#48494). With one width and no table they do none of that.
+So each manager's own code is run once for each width, and the results are put together.
 """
 
 from __future__ import annotations
 
+import copy
 import functools
 import importlib.abc
 import importlib.machinery
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
 from drafttable.formats import TABLE_KEY
-from drafttable_vllm.log import log
+from drafttable_vllm.graph_plan import GraphPlan, grid
 
-FIXED_IN = (0, 35)
+FIXED_IN = (0, 34)
 MODULE = "vllm.v1.worker.gpu.cudagraph_utils"
 ONE_WIDTH_MANAGER = "DFlashCudaGraphManager"
 
@@ -55,41 +56,53 @@ def _patch(module: ModuleType) -> None:
         return
 
     @functools.wraps(original)
-    def init_candidates(self: Any, *args: Any, **kwargs: Any) -> Any:
-        speculative = self.vllm_config.speculative_config
-        table = getattr(speculative, TABLE_KEY, None)
-        if table is None:
-            return original(self, *args, **kwargs)
-        is_narrow = self.decode_query_len <= self.vllm_config.num_speculative_tokens
-        if not is_narrow and type(self).__name__ != ONE_WIDTH_MANAGER:
-            result = original(self, *args, **kwargs)
-            try:
-                _offer_every_width(self)
-            except Exception as error:
-                log(f"some batch sizes may miss their full graphs: {error!r}")
-            return result
-        setattr(speculative, TABLE_KEY, None)
-        try:
-            return original(self, *args, **kwargs)
-        finally:
-            setattr(speculative, TABLE_KEY, table)
+    def init_candidates(self: Any) -> None:
+        if plan := GraphPlan.of(self.vllm_config):
+            _follow(plan, self, original)
+        else:
+            original(self)
 
     manager._init_candidates = init_candidates
 
 
-def _offer_every_width(manager: Any) -> None:
-    """Let each decode step find the smallest graph of its own width, as it does with no table.
+def _follow(plan: GraphPlan, manager: Any, init_candidates: Callable[[Any], None]) -> None:
+    mode, sizes = manager.cudagraph_mode, manager.compilation_config.cudagraph_capture_sizes
+    config = copy.copy(manager.vllm_config)
+    config.speculative_config = copy.copy(config.speculative_config)
+    setattr(config.speculative_config, TABLE_KEY, None)
 
-    vLLM offers a step only the graphs with the next token count, whatever their width. So 4 requests of 3 tokens
-    are offered those of 16 tokens, fit none, and run without a full graph, although there is one for 6 requests.
-    """
-    graphs = [graph for each in manager._capture_descs.values() for graph in each if graph.uniform_token_count]
-    covered: dict[tuple[int, int, int], int] = {}
-    for graph in sorted(graphs, key=lambda graph: graph.num_tokens):
-        width, loras = graph.uniform_token_count, graph.num_active_loras
-        kind = width, loras, graph.num_ubatches
-        for tokens in range(covered.get(kind, 0) + width, graph.num_tokens + 1, width):
-            offered = manager._candidates[tokens, loras]
-            if graph not in offered:
-                offered.insert(0, graph)
-        covered[kind] = graph.num_tokens
+    def add(part_mode: Any, width: int, part_sizes: list[int]) -> None:
+        # The part shares the manager's dispatch table, and appends to it. So the first part has the first offer.
+        part = copy.copy(manager)
+        part.vllm_config, part.cudagraph_mode, part.decode_query_len = config, part_mode, width
+        part.compilation_config = copy.copy(manager.compilation_config)
+        part.compilation_config.cudagraph_capture_sizes = part_sizes
+        part._capture_descs = {}
+        init_candidates(part)
+        for kind, graphs in part._capture_descs.items():
+            # The largest goes first, so that the others fit in its buffers.
+            merged = [*manager._capture_descs.get(kind, ()), *graphs]
+            manager._capture_descs[kind] = sorted(merged, key=lambda graph: graph.num_tokens, reverse=True)
+
+    if not mode.separate_routine():  # One set of graphs serves every step.
+        add(mode, manager.decode_query_len, sizes)
+        return
+    decode_only = type(mode).FULL_DECODE_ONLY
+    if manager.varlen_decode:  # Adaptive verification mixes widths, so its graphs go by tokens.
+        add(decode_only, manager.decode_query_len, sizes)
+    else:
+        for width, largest in _reach_by_width(plan, manager).items():
+            requests = {min(-(-size // width), largest) for size in sizes} if plan.own_sizes else grid(largest)
+            add(decode_only, width, [width * count for count in requests])
+    add(mode.mixed_mode(), manager.decode_query_len, [size for size in sizes if size <= plan.mixed_tokens])
+
+
+def _reach_by_width(plan: GraphPlan, manager: Any) -> dict[int, int]:
+    width = manager.decode_query_len
+    extra_tokens = width - manager.vllm_config.num_speculative_tokens
+    if extra_tokens < 1 or type(manager).__name__ == ONE_WIDTH_MANAGER:  # It runs alike whatever the length.
+        reach = {width: max(plan.captured.values())}
+    else:
+        reach = {length + extra_tokens: size for length, size in plan.captured.items()}
+    tokens = manager.compilation_config.max_cudagraph_capture_size
+    return {width: min(size, tokens // width) for width, size in reach.items() if min(size, tokens // width)}

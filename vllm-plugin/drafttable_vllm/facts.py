@@ -6,7 +6,8 @@ from typing import Any
 
 from drafttable.formats import TABLE_KEY, Engine
 from drafttable.table import Table
-from drafttable_vllm.graph_limit import BY_TOKENS, MIXED_BY_TOKENS
+from drafttable_vllm import graph_facts
+from drafttable_vllm.graph_limit import BY_TOKENS
 from drafttable_vllm.support import drafter_max_len
 
 
@@ -14,7 +15,6 @@ def describe(scheduler: Any, version: str, banned: list[int]) -> Engine:
     config = scheduler.vllm_config
     speculative, parallel = config.speculative_config, config.parallel_config
     table = getattr(speculative, TABLE_KEY, None)
-    graph_tokens = getattr(config.compilation_config, BY_TOKENS, None) or None
     return Engine(
         vllm_version=version,
         model=str(config.model_config.model),
@@ -35,8 +35,10 @@ def describe(scheduler: Any, version: str, banned: list[int]) -> Engine:
         banned=banned,
         drafter_max_len=drafter_max_len(config),
         adaptive_verification=bool(getattr(speculative, "enable_adaptive_verification", False)),
-        graph_tokens=graph_tokens,
-        mixed_graph_tokens=getattr(config.compilation_config, MIXED_BY_TOKENS, None) or graph_tokens,
+        graph_tokens=getattr(config.compilation_config, BY_TOKENS, None) or None,
+        mixed_graph_tokens=graph_facts.mixed_graph_tokens(config),
+        graph_reach=graph_facts.graph_reach(config),
+        usable_reach=graph_facts.usable_reach(config),
     )
 
 

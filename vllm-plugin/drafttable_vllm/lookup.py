@@ -18,11 +18,11 @@ HOLD_STEPS = 32
 class Lookup:
     """Stands in for the scheduler's list. Everything that can be is worked out here, off the step path.
 
-    vLLM checks nothing about the answers, so this does: each is a length that has a graph.
+    vLLM checks nothing about the answers, so this does: each is a length that may be used at that batch size.
     """
 
     def __init__(self, control: Control, engine: Engine, previous: Lookup | None = None) -> None:
-        reach, top = engine.reach, engine.max_batch_size
+        reach, top = engine.usable, engine.max_batch_size
 
         def dense(table: Table) -> list[int]:
             ends = table.reach() | {table.ranges[-1].length: top}

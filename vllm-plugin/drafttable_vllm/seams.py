@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from drafttable.formats import Boot, Problem, Settings, release
+from drafttable.formats import Boot, Problem, Settings
 from drafttable.rundir import RunDir
-from drafttable_vllm import drafter_graphs, support
+from drafttable_vllm import drafter_graphs, graph_plan, support
 from drafttable_vllm.boot import Booter, Refused
 from drafttable_vllm.link import Link
 
@@ -28,10 +28,26 @@ def attach(settings: Settings, run_dir: RunDir) -> None:
         run_dir.write_boot(Boot(settings.boot_id, problem=problem))
         raise
 
-    if release(version) < drafter_graphs.FIXED_IN:
-        drafter_graphs.protect()
+    follow_graph_plans()
     for (owner, name, hook), original in zip(hooks, originals, strict=True):
         _wrap(owner, name, original, hook)
+
+
+def follow_graph_plans() -> None:
+    """These hooks need no settings, and do nothing unless the config that this process is given holds a plan."""
+    from vllm.config import VllmConfig
+
+    if not hasattr(VllmConfig, graph_plan.REACH_METHOD):
+        drafter_graphs.protect()
+    for owner, name, hook in [
+        *_if_present(VllmConfig, graph_plan.REACH_METHOD, graph_plan.decode_query_lens),
+        *_if_present(VllmConfig, "get_draft_decode_cudagraph_request_sizes", graph_plan.draft_request_sizes),
+    ]:
+        _wrap(owner, name, getattr(owner, name), hook)
+
+
+def _if_present(owner: type, name: str, hook: Callable[..., Any]) -> list[tuple[type, str, Callable[..., Any]]]:
+    return [(owner, name, hook)] if hasattr(owner, name) else []
 
 
 def _hooks(booter: Booter, link: Link, boot_only: bool) -> list[tuple[type, str, Callable[..., Any]]]:
@@ -44,6 +60,8 @@ def _hooks(booter: Booter, link: Link, boot_only: bool) -> list[tuple[type, str,
         (EngineArgs, "create_engine_config", booter.create_engine_config),
         (EngineArgs, "create_speculative_config", booter.create_speculative_config),
         (VllmConfig, "__post_init__", booter.finish_config),
+        # Without it vLLM sizes its graphs by the boot table alone, which is slower in places but safe.
+        *_if_present(VllmConfig, "_set_cudagraph_sizes", booter.set_graph_sizes),
     ]
     if boot_only:
         return at_boot

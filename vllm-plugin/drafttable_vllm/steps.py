@@ -36,6 +36,7 @@ class StepCounter:
         self._may_abstain = engine.method in MAY_ABSTAIN
         self._has_steps = engine.pipeline_parallel == 1  # A pipeline reports microbatches instead.
         self._graph_tokens = engine.graph_tokens or math.inf
+        self._graph_reach = engine.graph_reach or {}
         self._mixed_graph_tokens = engine.mixed_graph_tokens or math.inf
         self._preemptions = 0
         self._mixed = 0
@@ -80,10 +81,13 @@ class StepCounter:
             interval_ms = 1000 * (now - self._last_at) if timed else 0
             waited_ms = None if waited_s is None else 1000 * waited_s
             self._time(Output(length, batch_size, prefill_tokens, tokens, interval_ms, waited_ms))
-            self._last_length = length
             self._mixed += prefill_tokens > 0
-            graph_tokens = self._mixed_graph_tokens if prefill_tokens else self._graph_tokens
-            self._oversize += scheduled.total_num_scheduled_tokens > graph_tokens
+            if prefill_tokens:
+                self._oversize += scheduled.total_num_scheduled_tokens > self._mixed_graph_tokens
+            else:
+                past_reach = batch_size > self._graph_reach.get(self._last_length, batch_size)
+                self._oversize += past_reach or scheduled.total_num_scheduled_tokens > self._graph_tokens
+            self._last_length = length
             self._steps += 1
             self._tokens += tokens
         else:

@@ -1,0 +1,132 @@
+"""The graphs that vLLM's real managers plan under the plugin, by way of graph_probe.py.
+
+The server is shaped like llm-d's optimized baseline on H100s: 1,024 requests and 8,192 tokens a step.
+"""
+
+from dataclasses import replace
+
+import pytest
+
+from drafttable.adaptation import Adaptation
+from drafttable.bundle import Bundle, plain_settings
+from drafttable.formats import Engine, Settings, from_data
+from drafttable.table import Table
+from tests import support
+from tests.vllm.probing import EAGLE, NEW, OLD, both, case, prober
+
+PROFILE = support.profile().replace(graph_batch_size=512, engine=support.engine(max_batch_size=1024))
+SERVED = Bundle.build(profile=PROFILE, speculative=EAGLE, adaptation=Adaptation()).plugin
+NO_JOB = Bundle.build(profile=None, speculative=EAGLE, adaptation=Adaptation()).plugin
+VERDICT_BOOTS = {"table": SERVED, "fixed": plain_settings(SERVED, 1), "off": plain_settings(SERVED, 0)}
+GPT_OSS = {
+    "architectures": ["GptOssForCausalLM"],
+    "model_type": "gpt_oss",
+    "hidden_size": 64,
+    "num_hidden_layers": 2,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "max_position_embeddings": 2048,
+    "vocab_size": 256,
+}
+
+
+def pod(settings, *flags, own=None):
+    return case(settings, "--max-num-seqs=1024", "--max-num-batched-tokens=8192", *flags, own=own)
+
+
+CASES = {
+    "before": pod(None),
+    "tuning": pod(Settings(EAGLE, graph_batch_size=512, tuning=True)),
+    "no-job": pod(NO_JOB),
+    "no-job-long": pod(replace(NO_JOB, speculative=EAGLE | {"num_speculative_tokens": 15}), "--max-num-seqs=256"),
+    "static": pod(Settings(EAGLE, Table.parse([[1, 16, 3], [17, 100, 1]]), reach={}), "--max-num-seqs=100"),
+    "saturated": pod(NO_JOB, "--max-num-seqs=100"),
+    "saturated-tuned": pod(SERVED, "--max-num-seqs=90"),
+    "own-limit": pod(NO_JOB, "--max-cudagraph-capture-size=128"),
+    "own-list": pod(NO_JOB, "--max-num-seqs=20", "--cudagraph-capture-sizes", "8", "64", "96"),
+    "few-tokens": pod(SERVED, "--max-num-batched-tokens=1024"),
+    "gpt-oss-before": pod(None, "--model=gpt-oss", own=EAGLE),
+    **{name: pod(each) for name, each in VERDICT_BOOTS.items()},
+    **{f"small-{name}": pod(each, "--max-num-seqs=32") for name, each in VERDICT_BOOTS.items()},
+    **{f"larger-{name}": pod(replace(each, mixed_graph_tokens=2048)) for name, each in VERDICT_BOOTS.items()},
+    **{f"gpt-oss-{name}": pod(each, "--model=gpt-oss") for name, each in VERDICT_BOOTS.items()},
+}
+
+
+@pytest.fixture(scope="module")
+def probed(tmp_path_factory):
+    found = prober(tmp_path_factory, "graph_probe.py", CASES, {"gpt-oss": GPT_OSS})
+
+    def parsed(version, name):
+        data = found(version, name)
+        assert not (data.boot and data.boot.problem)
+        data.engine, data.reach = from_data(Engine, data.engine), {int(k): size for k, size in data.reach.items()}
+        return data
+
+    return parsed
+
+
+@both
+def test_llm_ds_pod_gets_at_most_260_graphs_and_no_step_misses_one(probed, version):
+    found = probed(version, "table")
+    assert probed(version, "before").count == 102
+    assert found.count <= 260
+    assert found.reach == SERVED.reach == found.engine.usable == {0: 1024, 1: 1024, 2: 227, 3: 99}
+    assert found.drafter_reach >= {OLD: 1024, NEW: 227}[version]  # 0.31 drafts every position at any length.
+
+
+@both
+@pytest.mark.parametrize("name", ["tuning", "no-job"])
+def test_with_every_length_wanted_each_gets_one_set_of_graphs(probed, version, name):
+    found = probed(version, name)
+    assert found.reach == dict.fromkeys(range(4), 512)
+    assert found.count == 4 * 48 + 51
+
+
+@both
+def test_with_no_profile_a_long_drafter_gets_graphs_only_for_the_lengths_that_are_tried(probed, version):
+    found = probed(version, "no-job-long")
+    assert list(found.reach) == [*range(9), 12, 15]
+    assert (found.reach[7], found.reach[15]) == (256, 128)
+    assert set(found.engine.usable.values()) == {256}
+
+
+@both
+@pytest.mark.parametrize("name", [name for name in CASES if not name.endswith("before")])
+def test_the_reach_that_the_plugin_reports_is_that_of_the_real_graphs(probed, version, name):
+    found = probed(version, name)
+    assert found.engine.reach == found.reach
+    assert found.engine.mixed_graph_tokens == found.mixed_tokens
+
+
+@both
+@pytest.mark.parametrize(("name", "top"), [("saturated", 100), ("saturated-tuned", 90)])
+def test_every_length_that_could_win_has_a_graph_at_the_largest_batch(probed, version, name, top):
+    found = probed(version, name)
+    assert found.reach == found.engine.usable == dict.fromkeys(range(4), top)
+    assert (found.engine.max_batch_size, found.admitted, found.drafter_reach) == (top, top, top)
+
+
+@both
+def test_a_static_table_gets_only_its_own_graphs(probed, version):
+    assert probed(version, "static").reach == {1: 100, 3: 16}
+
+
+@both
+@pytest.mark.parametrize(("prefix", "tokens"), [("", 512), ("small-", 512), ("larger-", 2048), ("gpt-oss-", 1024)])
+def test_the_verdicts_boots_have_one_limit_for_steps_that_prefill(probed, version, prefix, tokens):
+    assert [probed(version, prefix + name).mixed_tokens for name in VERDICT_BOOTS] == [tokens] * 3
+
+
+@both
+def test_no_limit_is_below_the_one_that_a_models_own_hook_sets(probed, version):
+    before = probed(version, "gpt-oss-before")
+    assert (before.mixed_tokens, before.reach) == (1024, {3: 256})
+    assert probed(version, "gpt-oss-off").reach == {0: 1024}
+    assert probed(version, "gpt-oss-fixed").reach[1] >= 512
+
+
+@both
+def test_a_servers_own_limit_stands_and_its_lengths_stay_usable_past_it(probed, version):
+    found = probed(version, "own-limit")
+    assert (found.reach, found.mixed_tokens) == ({0: 128, 1: 64, 2: 42, 3: 32}, 128)
+    assert (found.engine.usable, found.boot.compilation) == (dict.fromkeys(range(4), 1024), {})
