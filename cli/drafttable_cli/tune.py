@@ -53,6 +53,11 @@ from drafttable_vllm.install import environment, install
     metavar="SECONDS",
     help="An engine that makes no step for this long has stalled.",
 )
+@click.option(
+    "--server-port",
+    type=click.IntRange(1, 65535),
+    help="The server's HTTP port, if vLLM's own arguments do not say, as behind its Rust frontend.",
+)
 @click.option("--server-log", type=FILE, help="Append vLLM's own output to this file.")
 @json_option
 @command_argument
@@ -108,6 +113,7 @@ def _request(flags: dict[str, Any]) -> Request:
         sampling=given(**{key: flags[key] for key in ("temperature", "top_p", "top_k", "max_tokens")}),
         load_range=given(min=flags["min_load"], max=flags["max_load"]),
         deadline_seconds=flags["deadline"],
+        port=flags["server_port"],
         **{key: flags[key] for key in ("max_batch_size", "verify", "allow_length_zero", "allow_noise")},
     )
     return Request.from_data(data, "the options")

@@ -143,6 +143,21 @@ def test_a_drafter_that_crashes_the_old_release_is_refused_only_there(check):
     assert "short drafts" not in check(speculative=suffix)
 
 
+@pytest.mark.parametrize(
+    ("release", "method", "points"),
+    [
+        ("0.32.0", "ngram_gpu", {"clients"}),
+        ("0.32.0", "medusa", {"short drafts", "clients"}),
+        ("0.33.0", "suffix", {"short drafts", "clients"}),
+        ("0.34.0", "suffix", {"clients"}),
+    ],
+)
+def test_each_trap_lasts_to_its_own_release(check, release, method, points):
+    args = ["m", "--no-async-scheduling", "--distributed-executor-backend", "ray"]
+    found = check(server(image=f"vllm/vllm-openai:v{release}", args=args), speculative={"method": method})
+    assert found.keys() & {"short drafts", "clients", "scheduling", "workers"} == points
+
+
 def test_ray_is_a_risk_only_on_the_old_release(check):
     args = ["m", "--distributed-executor-backend", "ray"]
     assert_says(check(server(image=OLD, args=args))["workers"], "unknown: may lack the plugin")

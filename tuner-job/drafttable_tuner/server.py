@@ -100,7 +100,9 @@ class Server:
             raise TuningError(boot.problem.reason, boot.problem.message)
         if not boot.address:
             raise TuningError(
-                "NotAServer", "the command starts no HTTP server on a port. Use `vllm serve`, without --uds"
+                "NotAServer",
+                "vLLM's arguments name no HTTP port. Use `vllm serve`, without --uds or --grpc. If a frontend of its "
+                "own stands before a headless vLLM, give that port in spec.server.port (or with --server-port)",
             )
         self.boot, self.client = boot, Client(boot.address, self._launcher.env.get("VLLM_API_KEY"))
         await self._connect(boot.address, boot_only)

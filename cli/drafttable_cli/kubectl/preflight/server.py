@@ -5,15 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from drafttable.formats import release
+from drafttable import versions
 from drafttable.rundir import PLUGIN_NAME
-from drafttable.upgrade import RECOMMENDED
 from drafttable_cli.kubectl.preflight.case import Answer, Case, Point, why_no_job
 from drafttable_cli.kubectl.preflight.launch import Launch
 from drafttable_operator.manifests.parts import config_map_sources
 from drafttable_operator.objects import dig
 from drafttable_operator.workload import Workload
-from drafttable_vllm.support import FULL_LENGTH_ONLY, MAY_ABSTAIN, OLDEST, check_version
+from drafttable_vllm.support import MAY_ABSTAIN, check_version
 
 
 def version(launch: Launch) -> Answer:
@@ -67,7 +66,7 @@ def plugin_loads(case: Case, workload: Workload, launch: Launch) -> Answer:
 
 def traps(case: Case, workload: Workload, launch: Launch) -> list[Point]:
     """Only those that may apply get a line."""
-    found = [*_parallelism(case, workload, launch), *_oldest_release(case, launch), *_cautions(case, launch)]
+    found = [*_parallelism(case, workload, launch), *_old_releases(case, launch), *_cautions(case, launch)]
     if not launch.shows_all_flags:
         return [*found, Point("flags", "unknown", "a script, a variable or a file may add flags that do not show")]
     return found or [Point("flags", "yes", "none that is known to defeat a table")]
@@ -79,7 +78,7 @@ def _method(case: Case, launch: Launch) -> str | None:
 
 def _parallelism(case: Case, workload: Workload, launch: Launch) -> Iterator[Point]:
     if (ranks := launch.degree("--data-parallel-size", "-dp")) != 1:
-        is_old = launch.version and release(launch.version) < RECOMMENDED
+        is_old = launch.version and versions.DENSE_RANKS_DROP_TABLE.affects(launch.version)
         yield Point(
             "data parallel",
             "no" if ranks and (is_old or launch.flag("--enable-expert-parallel") is not None) else "unknown",
@@ -94,32 +93,37 @@ def _parallelism(case: Case, workload: Workload, launch: Launch) -> Iterator[Poi
         )
 
 
-def _oldest_release(case: Case, launch: Launch) -> Iterator[Point]:
-    if launch.version and release(launch.version) != OLDEST:
+def _old_releases(case: Case, launch: Launch) -> Iterator[Point]:
+    def may_have(trap: versions.Trap) -> bool:
+        return not launch.version or trap.affects(launch.version)
+
+    if launch.version and versions.TOO_OLD.affects(launch.version):
         return
-    if (method := _method(case, launch)) in FULL_LENGTH_ONLY:
+    method = _method(case, launch)
+    if (asserts := versions.FULL_LENGTH_ASSERT.get(method or "")) and may_have(asserts):
         yield Point(
             "short drafts",
             "no" if launch.version else "unknown",
-            f"in vLLM 0.31 the {method} drafter crashes on any shorter length. Use 0.35, or another drafter",
+            f"before vLLM {asserts.fix} the {method} drafter crashes on any shorter length. Use 0.35, or another drafter",
         )
-    if launch.flag("--no-async-scheduling") is not None:
+    if launch.flag("--no-async-scheduling") is not None and may_have(versions.SYNC_IGNORES_TABLE):
         yield Point(
             "scheduling",
             "no" if launch.version and launch.env.get("VLLM_USE_V2_MODEL_RUNNER") == "1" else "unknown",
             "async scheduling is off, and then the V2 model runner of vLLM 0.31 ignores the table. Use 0.35",
         )
-    if launch.flag("--distributed-executor-backend") == "ray":
+    if launch.flag("--distributed-executor-backend") == "ray" and may_have(versions.DRAFTER_GRAPH_CRASH):
         yield Point(
             "workers",
             "no" if launch.version and launch.env.get("VLLM_USE_V2_MODEL_RUNNER") == "1" else "unknown",
             "Ray's workers may lack the plugin, and then a table crashes the V2 model runner of vLLM 0.31. Use 0.35",
         )
-    if launch.version and not launch.has_drafter:
+    if launch.version and not launch.has_drafter and may_have(versions.SAMPLING_REJECTED):
         yield Point(
             "clients",
             "unknown",
-            "with speculation on, vLLM 0.31 rejects requests that set min_p or logit_bias. If yours do, use 0.35",
+            f"with speculation on, vLLM {launch.version} rejects requests that set min_p or logit_bias. If yours do, "
+            f"use {versions.SAMPLING_REJECTED.fix}",
         )
 
 

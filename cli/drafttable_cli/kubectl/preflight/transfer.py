@@ -10,11 +10,7 @@ import re
 from drafttable_cli.kubectl.preflight.case import Answer, Case, why_no_job
 from drafttable_cli.kubectl.preflight.launch import Launch
 from drafttable_operator.workload import Workload
-from drafttable_vllm.support import MAY_ABSTAIN
-
-MODEL_FREE = MAY_ABSTAIN
-HASHED_KEYS = ("method", "model", "revision", "code_revision", "kv_cache_dtype", "parallel_drafting")
-"""Of the speculative config, as vLLM's nixl/metadata.py has them. The length and the table are not among them."""
+from drafttable_vllm.drafters import HASHED_KEYS, MODEL_FREE
 
 CAUSE = "NIXL's handshake hashes a model drafter, so every request fails unless prefill and decode run the same one"
 REMEDY = "Name the drafter in the --speculative-config of both roles and not in spec.speculative"
