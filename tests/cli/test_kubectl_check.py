@@ -146,9 +146,9 @@ def test_a_drafter_that_crashes_the_old_release_is_refused_only_there(check):
 @pytest.mark.parametrize(
     ("release", "method", "points"),
     [
-        ("0.32.0", "ngram_gpu", {"clients"}),
-        ("0.32.0", "medusa", {"short drafts", "clients"}),
-        ("0.33.0", "suffix", {"short drafts", "clients"}),
+        ("0.32.0", "ngram_gpu", {"clients", "workers"}),
+        ("0.32.0", "medusa", {"short drafts", "clients", "workers"}),
+        ("0.33.0", "suffix", {"short drafts", "clients", "workers"}),
         ("0.34.0", "suffix", {"clients"}),
     ],
 )

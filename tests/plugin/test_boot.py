@@ -166,7 +166,10 @@ def test_the_baselines_drop_the_servers_own_table(boot):
         ({}, {"version": "0.31.0", "use_ray": True}, "UnsupportedVllm", "--distributed-executor-backend mp"),
         ({"method": "suffix"}, {"version": "0.31.1"}, "UnsupportedDrafter", "Upgrade to 0.35"),
         ({"method": "ngram_gpu"}, {"version": "0.31.0rc1+cpu"}, "UnsupportedDrafter", "Upgrade to 0.35"),
-        ({"method": "medusa"}, {"version": "0.31.0"}, "UnsupportedDrafter", "Upgrade to 0.35"),
+        ({"method": "medusa"}, {"version": "0.32.0"}, "UnsupportedDrafter", "Upgrade to 0.35"),
+        ({"method": "suffix"}, {"version": "0.33.0"}, "UnsupportedDrafter", "Upgrade to 0.35"),
+        ({"method": "ngram_gpu"}, {"version": "0.33.0", "use_v2_model_runner": False}, "UnsupportedDrafter", "crashes"),
+        ({}, {"version": "0.33.0", "use_ray": True}, "UnsupportedVllm", "misses many graphs"),
     ],
 )
 def test_where_a_table_cannot_work_the_server_runs_as_it_was_configured(boot, ours, facts, reason, remedy):
@@ -184,7 +187,11 @@ def test_where_a_table_cannot_work_the_server_runs_as_it_was_configured(boot, ou
         (EAGLE, {"async_scheduling": False}),
         (EAGLE, {"pipeline_parallel_size": 2}),
         (EAGLE, {"version": "0.31.0", "async_scheduling": False, "use_v2_model_runner": False}),
-        (EAGLE | {"method": "suffix"}, {}),
+        (EAGLE | {"method": "suffix"}, {"version": "0.34.0"}),
+        (EAGLE | {"method": "medusa"}, {"version": "0.33.0"}),
+        (EAGLE | {"method": "ngram_gpu"}, {"version": "0.32.0"}),
+        (EAGLE, {"version": "0.32.0", "async_scheduling": False}),
+        (EAGLE, {"version": "0.34.0", "use_ray": True}),
         (EAGLE, {"use_ray": True}),
         (EAGLE, {"version": "0.31.0", "use_ray": True, "enforce_eager": True}),
     ],
@@ -212,7 +219,8 @@ def test_damaged_settings_leave_vllm_alone(boot, capsys):
 @pytest.mark.parametrize(
     ("own", "flags", "facts", "warning"),
     [
-        (None, {}, {"version": "0.31.0"}, "min_p or logit_bias"),
+        (None, {}, {"version": "0.34.0"}, "min_p or logit_bias"),
+        (None, {}, {}, None),
         (EAGLE, {}, {"use_v2_model_runner": False}, "gives up full CUDA graphs"),
         (EAGLE, {"kv_transfer_config": "nixl"}, {}, "stops padding"),
         (EAGLE, {}, {"use_v2_model_runner": False, "enforce_eager": True, "drafter_max_len": 2048}, "2048 tokens"),

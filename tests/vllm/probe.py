@@ -9,6 +9,7 @@ The CPU platform would switch off graphs and async scheduling. That one step is 
 it would on a GPU. Nothing is captured or run.
 """
 
+import importlib
 import itertools
 import json
 import os
@@ -44,6 +45,14 @@ from drafttable.rundir import RUN_DIR_VARIABLE, SETTINGS_VARIABLE, RunDir
 from drafttable.table import Table
 
 BLOCK = 16
+MORE_MODELS = {
+    "nemotron_h": {"NemotronHForCausalLM": "NemotronHForCausalLM"},
+    "nemotron_h_mtp": {"NemotronHMTPModel": "NemotronHMTP"},
+    "qwen3_next": {"Qwen3NextForCausalLM": "Qwen3NextForCausalLM"},
+    "qwen3_next_mtp": {"Qwen3NextMTP": "Qwen3NextMTP"},
+    "gpt2": {"GPT2LMHeadModel": "GPT2LMHeadModel"},
+}
+"""By module, each architecture's class."""
 
 
 def as_on_a_gpu():
@@ -74,6 +83,31 @@ def graphs(config):
         except (ArithmeticError, AssertionError) as error:
             found[name] = type(error).__name__
     return found
+
+
+def mamba_captures(config):
+    """Whether Mamba's layers let each width of the planned full graphs be captured."""
+    from vllm.v1.attention.backends.mamba2_attn import Mamba2AttentionMetadataBuilder
+
+    builder = object.__new__(Mamba2AttentionMetadataBuilder)  # Its own __init__ differs by release, and needs a cache.
+    builder.num_spec_tokens, builder.decode_cudagraph_max_bs = config.num_speculative_tokens, 256
+    builder.use_spec_decode, builder.vllm_config, builder.build = True, config, lambda *args, **kwargs: None
+    found = {}
+    for width in graphs(config)["target"]:
+        try:
+            step = SimpleNamespace(max_query_len=width, num_reqs=1, query_start_loc=torch.tensor([0, width]))
+            builder.build_for_cudagraph_capture(step)
+            found[width] = True
+        except AssertionError:
+            found[width] = False
+    return found
+
+
+def handshake(config):
+    """What NIXL compares between prefill and decode."""
+    from vllm.distributed.kv_transfer.kv_connector.v1.nixl.metadata import compute_nixl_compatibility_hash
+
+    return compute_nixl_compatibility_hash(config, "FLASH_ATTN")
 
 
 def make_scheduler(config):
@@ -201,11 +235,24 @@ def probe(folder, case, args):
     }
     if "graphs" in case["parts"]:
         found["graphs"] = graphs(config)
+    if speculative:
+        found["weights"] = speculative.model
+    if "handshake" in case["parts"]:
+        found["handshake"] = handshake(config)
+    if "mamba" in case["parts"]:
+        found["mamba"] = mamba_captures(config)
     if "counts" in case["parts"]:
         found["counts"] = counts(config)
     if "steps" in case["parts"]:
         found |= steps(config, RunDir(folder))
     return found
+
+
+def register_more_models():
+    for module, names in MORE_MODELS.items():
+        for architecture, name in names.items():
+            found = importlib.import_module(f"vllm.model_executor.models.{module}")
+            ModelRegistry.register_model(architecture, getattr(found, name))
 
 
 def main(root, probe=probe):
@@ -223,4 +270,5 @@ def main(root, probe=probe):
 
 
 if __name__ == "__main__":
+    register_more_models()
     main(Path(sys.argv[1]))

@@ -1,14 +1,68 @@
 """The plugin against the real classes of each supported vLLM, by way of probe.py."""
 
+import json
+
 import pytest
 
 from drafttable.formats import TABLE_KEY, Settings
 from drafttable.table import Table
-from tests.vllm.probing import EAGLE, NEW, NGRAM, OLD, both, case, prober
+from tests.vllm.probing import EAGLE, LLAMA, NEW, NGRAM, OLD, both, case, prober
 
 TABLE = Table.parse([[1, 2, 3], [3, 4, 1], [5, 256, 0]])
+MTP = {"method": "mtp", "num_speculative_tokens": 3}
+MODELS = {
+    "small": LLAMA,
+    "unnamed-head": LLAMA | {"draft_vocab_size": 256},
+    "other-eagle3": LLAMA | {"architectures": ["Eagle3LlamaForCausalLM"], "draft_vocab_size": 256},
+    "gpt2": {"architectures": ["GPT2LMHeadModel"], "model_type": "gpt2", "vocab_size": 256, "n_positions": 2048},
+    "mamba": {key: value for key, value in LLAMA.items() if key != "num_hidden_layers"}
+    | {"architectures": ["NemotronHForCausalLM"], "model_type": "nemotron_h", "num_key_value_heads": 2}
+    | {"hybrid_override_pattern": "M*M-", "num_hidden_layers": 4, "mtp_hybrid_override_pattern": "*E"}
+    | {"num_nextn_predict_layers": 1},
+    "delta-net": LLAMA
+    | {"architectures": ["Qwen3NextForCausalLM"], "model_type": "qwen3_next", "num_key_value_heads": 2}
+    | {"num_hidden_layers": 4, "num_nextn_predict_layers": 1},
+}
+
+
+def transfer(connector="NixlConnector", role="kv_both"):
+    return f"--kv-transfer-config={json.dumps({'kv_connector': connector, 'kv_role': role})}"
+
+
+def decode(settings, own=None):
+    return case(settings, transfer(), own=own, parts=["handshake"])
+
 
 CASES = {
+    "weights-over-ngram": case(Settings({"model": "eagle3"}), own=NGRAM),
+    "weights-over-mtp": case(Settings({"model": "eagle3"}), "--model=delta-net", own=MTP),
+    "weights-over-eagle": case(Settings({"model": "unnamed-head"}), own=EAGLE),
+    "weights-over-small": case(Settings({"model": "eagle3"}), own=EAGLE | {"method": "draft_model", "model": "small"}),
+    "ngram-over-weights": case(Settings({"method": "ngram"}), own={"model": "eagle3", "num_speculative_tokens": 3}),
+    "mtp-over-weights": case(
+        Settings({"method": "mtp"}), "--model=delta-net", own={"model": "small", "num_speculative_tokens": 3}
+    ),
+    "weights-of-no-kind": case(Settings({"model": "unnamed-head"}), own=NGRAM),
+    "headless": case(Settings(EAGLE), "--headless"),
+    "headless-with-port": case(Settings(EAGLE, port=8123), "--headless"),
+    "mamba-own-table": case(None, "--model=mamba", own=MTP | {TABLE_KEY: [[1, 8, 3], [9, 256, 1]]}, parts=["mamba"]),
+    "mamba-serving": case(Settings(), "--model=mamba", own=MTP, parts=["mamba"]),
+    "mamba-tuning": case(Settings(tuning=True), "--model=mamba", own=MTP),
+    "mamba-added": case(Settings(MTP), "--model=mamba"),
+    "mamba-fixed": case(Settings(MTP, form="fixed", graph_batch_size=512), "--model=mamba", parts=["mamba"]),
+    "mamba-eager": case(Settings(), "--model=mamba", "--enforce-eager", own=MTP),
+    "delta-net-serving": case(Settings(), "--model=delta-net", own=MTP),
+    "no-hidden-states": case(Settings(EAGLE), "--model=gpt2"),
+    "prefill-plain": decode(None),
+    "prefill-eagle": decode(None, EAGLE),
+    "decode-add": decode(Settings(EAGLE)),
+    "decode-remove": decode(Settings(form="off"), EAGLE),
+    "decode-replace": decode(Settings({"model": "other-eagle3"}), EAGLE),
+    "decode-ngram": decode(Settings(NGRAM)),
+    "decode-table": decode(Settings(EAGLE | {"num_speculative_tokens": 2}, TABLE), EAGLE),
+    "decode-tuning": case(Settings(EAGLE, tuning=True), transfer()),
+    "decode-baseline": case(Settings(form="off", tuning=True), transfer(), own=EAGLE),
+    "offloading": case(Settings(EAGLE), transfer("OffloadingConnector")),
     "no-plugin": case(None, own=EAGLE | {TABLE_KEY: TABLE.to_json()}, parts=["graphs"]),
     "no-plugin-fixed": case(None, own=EAGLE, parts=["graphs"]),
     "tuning": case(Settings(EAGLE, graph_batch_size=512, tuning=True), "--port=8123", "--api-key=k", parts=["graphs"]),
@@ -30,7 +84,7 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def probed(tmp_path_factory):
-    return prober(tmp_path_factory, "probe.py", CASES)
+    return prober(tmp_path_factory, "probe.py", CASES, MODELS)
 
 
 @both
@@ -47,6 +101,91 @@ def test_our_keys_go_over_the_servers_own_config_and_flags(probed, version):
     assert (found.speculative, found.table) == (["eagle3", 2], [[1, 2, 2], [3, 4, 1], [5, 256, 0]])
     assert found.boot.own_table.to_json() == [[1, 9, 3]]
     assert probed(version, "shorthand").speculative == ["eagle3", 2]
+
+
+@both
+@pytest.mark.parametrize(
+    ("name", "method", "weights"),
+    [
+        ("weights-over-ngram", "eagle3", "eagle3"),
+        ("weights-over-mtp", "eagle3", "eagle3"),
+        ("weights-over-small", "eagle3", "eagle3"),
+        ("weights-over-eagle", "eagle3", "unnamed-head"),
+        ("ngram-over-weights", "ngram", "ngram"),
+        ("mtp-over-weights", "mtp", "delta-net"),
+    ],
+)
+def test_a_drafter_named_only_by_its_weights_or_its_method_is_the_one_that_runs(probed, version, name, method, weights):
+    found = probed(version, name)
+    assert (found.boot.problem, found.speculative, found.weights) == (None, [method, 3], weights)
+
+
+@both
+def test_a_head_whose_method_nobody_knows_is_refused(probed, version):
+    found = probed(version, "weights-of-no-kind")
+    assert (found.speculative, found.boot.problem.reason) == (["ngram", 3], "UnsupportedDrafter")
+    assert "Name its method" in found.boot.problem.message
+
+
+@both
+def test_the_port_of_a_headless_engines_frontend_is_never_guessed(probed, version):
+    assert probed(version, "headless").boot.address is None
+    assert probed(version, "headless-with-port").boot.address.url == "http://127.0.0.1:8123"
+
+
+@both
+def test_a_mamba_hybrid_that_a_table_would_crash_at_capture_boots_as_it_did(probed, version):
+    assert probed(version, "mamba-own-table").mamba == {"2": False, "4": True}
+    serving, added = probed(version, "mamba-serving"), probed(version, "mamba-added")
+    assert (serving.speculative, serving.table, serving.mamba) == (["mtp", 3], None, {"4": True})
+    assert added.speculative is None
+    for found in (serving, added, probed(version, "mamba-tuning", raises=True)):
+        assert found.boot.problem.reason == "UnsupportedModel"
+
+
+@both
+def test_hybrids_are_served_where_no_capture_asserts(probed, version):
+    fixed = probed(version, "mamba-fixed")
+    assert (fixed.boot.problem, fixed.mamba) == (None, {"4": True})
+    for name in ("mamba-eager", "delta-net-serving"):
+        assert probed(version, name).boot.problem is None
+        assert probed(version, name).table
+
+
+@both
+def test_eagle3_is_not_added_to_a_model_that_would_reject_it_after_loading(probed, version):
+    found = probed(version, "no-hidden-states")
+    assert (found.speculative, found.boot.problem.reason) == (None, "UnsupportedModel")
+
+
+@both
+@pytest.mark.parametrize(
+    ("name", "peer", "reason"),
+    [
+        ("decode-add", "prefill-plain", "KvTransfer"),
+        ("decode-remove", "prefill-eagle", "KvTransfer"),
+        ("decode-replace", "prefill-eagle", "KvTransfer"),
+        ("decode-ngram", "prefill-plain", None),
+        ("decode-table", "prefill-eagle", None),
+    ],
+)
+def test_decode_still_shakes_hands_with_its_prefill(probed, version, name, peer, reason):
+    assert probed(version, "prefill-plain").handshake != probed(version, "prefill-eagle").handshake
+    found = probed(version, name)
+    assert found.handshake == probed(version, peer).handshake
+    assert (found.boot.problem and found.boot.problem.reason, bool(found.table)) == (reason, not reason)
+
+
+@both
+def test_tuning_refuses_a_drafter_that_decode_could_never_serve_but_boots_its_baseline(probed, version):
+    assert probed(version, "decode-tuning", raises=True).boot.problem.reason == "KvTransfer"
+    baseline = probed(version, "decode-baseline")
+    assert (baseline.speculative, baseline.boot.problem) == (None, None)
+
+
+@both
+def test_a_server_that_only_offloads_its_own_cache_may_take_a_drafter(probed, version):
+    assert probed(version, "offloading").speculative == ["eagle3", 3]
 
 
 @both

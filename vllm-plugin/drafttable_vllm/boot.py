@@ -13,7 +13,8 @@ from drafttable.formats import LENGTH_KEY, TABLE_KEY, Address, Boot, Problem, Se
 from drafttable.graphs import boot_table
 from drafttable.rundir import RunDir
 from drafttable.table import Table
-from drafttable_vllm import support
+from drafttable_vllm import drafters, models, support
+from drafttable_vllm.drafters import merge
 from drafttable_vllm.graph_limit import OwnSizes, size_graphs, wanted_reach
 from drafttable_vllm.log import log
 
@@ -41,6 +42,8 @@ class Booter:
         self._own_length: int | None = None
         self._awaiting_table: Any = None
         self._had_drafter = False
+        self._brings_drafter = False
+        self._keeps_drafter = False
         self._compilation: dict[str, int] = {}
         self._own_graph_sizes = False
         self._awaiting_plain = False
@@ -51,20 +54,25 @@ class Booter:
             keys = getattr(args, "api_key", None) if self._settings.tuning else None
             key = keys[0] if isinstance(keys, list) and keys else keys or None
             address = Address(args.host or "", self._settings.port or int(args.port), bool(args.ssl_certfile), key)
-            self._address = None if getattr(args, "uds", None) else address
+            # Whatever serves HTTP for a headless engine, such as vLLM's Rust frontend, has arguments of its own.
+            is_unknown = (getattr(args, "headless", False) or getattr(args, "grpc", False)) and not self._settings.port
+            self._address = None if getattr(args, "uds", None) or is_unknown else address
         return original(cls, args)
 
     def create_engine_config(self, original: Callable[..., Any], args: Any, *rest: Any, **named: Any) -> Any:
         # vLLM changes its arguments as it goes, and a second try must start from the user's own.
         untouched = {name: _snapshot(value) for name, value in vars(args).items()}
         had_kv_transfer = args.kv_transfer_config is not None
+        # The tuner learns at once of a drafter that could never be served. Its baseline without one is only measured.
+        is_baseline = self._settings.tuning and self._settings.form == "off"
+        self._keeps_drafter = drafters.exchanges_kv(args.kv_transfer_config) and not is_baseline
         if self._settings.tuning:
             args.kv_events_config = args.kv_transfer_config = None
         self._applying = True
         try:
             config = original(args, *rest, **named)
-            if problem := support.check_config(config, self._version, self._settings):
-                raise Refused(problem)
+            _refuse(support.check_config(config, self._version, self._settings))
+            _refuse(models.check_hidden_states(config) if self._brings_drafter else None)
             warnings = support.warnings(config, self._version, self._had_drafter, had_kv_transfer)
         except Exception as error:
             rejected = Problem("ConfigRejected", f"vLLM rejected the configuration: {_one_line(error)}")
@@ -97,18 +105,32 @@ class Booter:
         self._had_drafter = bool(own)
         length = own.get(LENGTH_KEY) if own else 0
         self._own_length = length if type(length) is int and length >= 0 else None
+
+        def resolve(keys: dict[str, Any]) -> Any:
+            args.speculative_config = copy.deepcopy(keys) or None
+            try:
+                return original(args, *rest, **named)
+            except Exception:
+                return None
+
         if self._settings.form == "off":
+            _refuse(drafters.check_transfer(resolve(own), None) if self._keeps_drafter else None)
             args.speculative_config, self._awaiting_plain = None, True
             return original(args, *rest, **named)
-        merged = merge(own, self._settings.speculative)
+        merged = merge(own, self._settings.speculative, resolve)
         if not merged.keys() & {"method", "model"}:
             raise Refused(support.NO_DRAFTER)
+        own_config = resolve(own) if self._keeps_drafter else None
 
         args.speculative_config = copy.deepcopy(merged)
         if self._settings.form == "table":
             # Any table will do until the longest length and the largest batch are known.
             args.speculative_config[TABLE_KEY] = [(1, 1, 1)]
-        config = self._awaiting_table = original(args, *rest, **named)
+        config = original(args, *rest, **named)
+        self._brings_drafter = any(merged.get(key) != own.get(key) for key in ("method", "model"))
+        _refuse(drafters.check_method(config, merged) if self._brings_drafter else None)
+        _refuse(drafters.check_transfer(own_config, config) if self._keeps_drafter else None)
+        self._awaiting_table = config
         self._speculative = {**merged, LENGTH_KEY: config.num_speculative_tokens}
         return config
 
@@ -159,16 +181,9 @@ class Booter:
             log(f"cannot write to {self._run_dir.path}: {error}")
 
 
-def merge(own: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
-    """Our keys over the server's. If ours name another drafter, the old one's options do not carry over."""
-    ours = {key.replace("-", "_"): value for key, value in ours.items()}
-    if any(key in own and key in ours and own[key] != ours[key] for key in ("method", "model")):
-        keep = [LENGTH_KEY] if "method" in ours else [LENGTH_KEY, "method"]
-        own = {key: own[key] for key in keep if key in own}
-    merged = {key: value for key, value in (own | ours).items() if key != TABLE_KEY}
-    if merged.get("synthetic_acceptance_rates") and LENGTH_KEY in merged:  # vLLM wants one per position.
-        merged["synthetic_acceptance_rates"] = merged["synthetic_acceptance_rates"][: merged[LENGTH_KEY]]
-    return merged
+def _refuse(problem: Problem | None) -> None:
+    if problem:
+        raise Refused(problem)
 
 
 def _snapshot(value: Any) -> Any:

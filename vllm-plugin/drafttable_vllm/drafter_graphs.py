@@ -20,7 +20,6 @@ from typing import Any
 from drafttable.formats import TABLE_KEY
 from drafttable_vllm.graph_plan import GraphPlan, grid
 
-FIXED_IN = (0, 34)
 MODULE = "vllm.v1.worker.gpu.cudagraph_utils"
 ONE_WIDTH_MANAGER = "DFlashCudaGraphManager"
 

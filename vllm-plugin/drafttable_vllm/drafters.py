@@ -72,7 +72,9 @@ def check_method(speculative: Any, merged: Keys) -> Problem | None:
 
 def exchanges_kv(transfer: Any) -> bool:
     """Whether this KVTransferConfig has another server at its other end, rather than a cache of this one's."""
-    return transfer is not None and ("nixl" in repr(transfer).lower() or transfer.kv_role != "kv_both")
+    return transfer is not None and (
+        "nixl" in repr(transfer).lower() or getattr(transfer, "kv_role", None) != "kv_both"
+    )
 
 
 def check_transfer(own: Any, ours: Any) -> Problem | None:

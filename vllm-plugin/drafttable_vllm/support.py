@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from drafttable.formats import Problem, Settings, release
-from drafttable_vllm.drafter_graphs import FIXED_IN
+from drafttable import versions
+from drafttable.formats import Problem, Settings
+from drafttable_vllm import models
 
-OLDEST = (0, 31)
-FULL_LENGTH_ONLY = ("suffix", "ngram_gpu", "medusa", "extract_hidden_states")
-"""Through 0.31 these drafters assert that they are asked for the full length."""
+FULL_LENGTH_ONLY = tuple(versions.FULL_LENGTH_ASSERT)
+"""In some releases these drafters assert that they are asked for the full length."""
 
 MAY_ABSTAIN = ("ngram", "ngram_gpu", "suffix")
 """Drafters that guess nothing when they find no match."""
@@ -22,9 +22,8 @@ NO_DRAFTER = Problem(
 
 
 def check_version(version: str) -> Problem | None:
-    # A build from a source tree without tags calls itself "dev" or 0.1.devN, and is most likely recent.
-    if (0, 1) < release(version) < OLDEST:
-        return Problem("UnsupportedVllm", f"vLLM {version} is too old. Use 0.31 or later")
+    if versions.TOO_OLD.affects(version):
+        return Problem("UnsupportedVllm", f"vLLM {version} is too old. Use {versions.TOO_OLD.fix} or later")
     return None
 
 
@@ -49,23 +48,26 @@ def check_config(config: Any, version: str, settings: Settings) -> Problem | Non
                 "deadlock. Use separate replicas instead, or a fixed length",
             )
         return Problem("TableIgnored", "vLLM drops the table with this speculative config. Use a fixed length")
+    return _check_release(config, version) or models.check_layers(config)
+
+
+def _check_release(config: Any, version: str) -> Problem | None:
+    method, on_v2 = config.speculative_config.method, getattr(config, "use_v2_model_runner", True)
     on_ray = getattr(config.parallel_config, "use_ray", False)
-    has_graphs = getattr(config, "use_v2_model_runner", True) and not config.model_config.enforce_eager
-    if on_ray and has_graphs and OLDEST <= release(version) < FIXED_IN:
+    if on_ray and on_v2 and not config.model_config.enforce_eager and versions.GRAPH_DISPATCH.affects(version):
+        harm = "crashes graph capture" if versions.DRAFTER_GRAPH_CRASH.affects(version) else "misses many graphs"
         return Problem(
             "UnsupportedVllm",
-            f"in vLLM {version} a table crashes graph capture in any worker without the plugin, and Ray's workers "
+            f"in vLLM {version} a table {harm} in any worker without the plugin, and Ray's workers "
             "may not have it. Use --distributed-executor-backend mp, or upgrade to 0.35",
         )
-    if release(version) != OLDEST:
-        return None
-    if speculative.method in FULL_LENGTH_ONLY:
+    if method in FULL_LENGTH_ONLY and (versions.FULL_LENGTH_ASSERT[method].affects(version) or not on_v2):
         return Problem(
             "UnsupportedDrafter",
-            f"in vLLM {version} the {speculative.method} drafter crashes on any shorter length. "
+            f"in vLLM {version} the {method} drafter crashes on any shorter length. "
             "Upgrade to 0.35, or use another drafter",
         )
-    if config.use_v2_model_runner and not config.scheduler_config.async_scheduling:
+    if on_v2 and not config.scheduler_config.async_scheduling and versions.SYNC_IGNORES_TABLE.affects(version):
         return Problem(
             "TableIgnored",
             f"vLLM {version} ignores the table without async scheduling (off on a CPU, or by "
@@ -84,7 +86,7 @@ def warnings(config: Any, version: str, had_drafter: bool, had_kv_transfer: bool
     drafter_limit = drafter_max_len(config)
     found = [
         (
-            release(version) == OLDEST and not had_drafter,
+            versions.SAMPLING_REJECTED.affects(version) and not had_drafter,
             f"With speculation on, vLLM {version} rejects requests that set min_p or logit_bias. "
             "If your clients send them, upgrade to 0.35 first.",
         ),

@@ -104,7 +104,7 @@ def _old_releases(case: Case, launch: Launch) -> Iterator[Point]:
         yield Point(
             "short drafts",
             "no" if launch.version else "unknown",
-            f"before vLLM {asserts.fix} the {method} drafter crashes on any shorter length. Use 0.35, or another drafter",
+            f"before vLLM {asserts.fix} the {method} drafter crashes on any shorter length. Upgrade, or use another",
         )
     if launch.flag("--no-async-scheduling") is not None and may_have(versions.SYNC_IGNORES_TABLE):
         yield Point(
@@ -112,11 +112,12 @@ def _old_releases(case: Case, launch: Launch) -> Iterator[Point]:
             "no" if launch.version and launch.env.get("VLLM_USE_V2_MODEL_RUNNER") == "1" else "unknown",
             "async scheduling is off, and then the V2 model runner of vLLM 0.31 ignores the table. Use 0.35",
         )
-    if launch.flag("--distributed-executor-backend") == "ray" and may_have(versions.DRAFTER_GRAPH_CRASH):
+    if launch.flag("--distributed-executor-backend") == "ray" and may_have(versions.GRAPH_DISPATCH):
         yield Point(
             "workers",
             "no" if launch.version and launch.env.get("VLLM_USE_V2_MODEL_RUNNER") == "1" else "unknown",
-            "Ray's workers may lack the plugin, and then a table crashes the V2 model runner of vLLM 0.31. Use 0.35",
+            f"Ray's workers may lack the plugin, and before vLLM {versions.GRAPH_DISPATCH.fix} a table then crashes "
+            "the V2 model runner or misses its graphs. Use 0.35",
         )
     if launch.version and not launch.has_drafter and may_have(versions.SAMPLING_REJECTED):
         yield Point(

@@ -1,0 +1,43 @@
+"""The models that vLLM would configure as we ask, and then fail on after loading their weights."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from drafttable.formats import TABLE_KEY, Problem
+
+LINEAR_ATTENTION_KEYS = ("linear_num_value_heads", "linear_attn_config", "layer_group_size")
+"""In a model's config, these mark gated delta nets (Qwen3-Next, Qwen3.5), Kimi's and Bailing's linear attention.
+Their graphs take any width. Other recurrent layers build on Mamba's, or are taken to."""
+
+
+def check_layers(config: Any) -> Problem | None:
+    """Mamba's layers assert the full draft width while a full graph is captured, and a table asks for narrower ones."""
+    model, mode = config.model_config, getattr(config.compilation_config, "cudagraph_mode", None)
+    is_recurrent = model.is_hybrid or getattr(model, "is_attention_free", False)
+    has_table = getattr(config.speculative_config, TABLE_KEY, None) is not None
+    if not (is_recurrent and has_table and hasattr(mode, "has_full_cudagraphs") and mode.has_full_cudagraphs()):
+        return None
+    if any(getattr(model.hf_text_config, key, None) for key in LINEAR_ATTENTION_KEYS):
+        return None
+    return Problem(
+        "UnsupportedModel",
+        "this model's Mamba layers crash vLLM's graph capture at any length but the longest, so it cannot follow a "
+        "table. Give the server a fixed length, or piecewise graphs only",
+    )
+
+
+def check_hidden_states(config: Any) -> Problem | None:
+    """EAGLE-3 reads the hidden states of inner layers, which not every model hands out."""
+    if getattr(config.speculative_config, "method", None) != "eagle3":
+        return None
+    model = config.model_config
+    try:
+        from vllm.model_executor.models.interfaces import supports_eagle3
+
+        model_class, name = model.registry.resolve_model_cls(model.architectures, model_config=model)
+    except Exception:  # Then only the worker can tell.
+        return None
+    if supports_eagle3(model_class) or not getattr(config, "use_v2_model_runner", True):
+        return None
+    return Problem("UnsupportedModel", f"vLLM's {name} does not work with an EAGLE-3 drafter. Use another drafter")
