@@ -206,6 +206,8 @@ class Counts:
     """Steps that prefill."""
     oversize: int = 0
     """Steps with more tokens than any graph for their kind."""
+    prefill_tokens: int = 0
+    """Those that were computed: none for a cached prefix, and again after a preemption."""
 
     def since(self, earlier: Counts) -> Counts:
         def less(now: list[int], then: list[int]) -> list[int]:
@@ -219,6 +221,7 @@ class Counts:
             preemptions=self.preemptions - earlier.preemptions,
             mixed=self.mixed - earlier.mixed,
             oversize=self.oversize - earlier.oversize,
+            prefill_tokens=self.prefill_tokens - earlier.prefill_tokens,
         )
 
 

@@ -23,6 +23,7 @@ def test_each_position_has_its_own_denominator():
 def test_a_prefill_makes_a_token_but_is_no_draft():
     _, counts = counted(step([2], 3, prompts=[50])).counts()
     assert (counts.tokens, counts.accepted, counts.verified) == (4, [1, 1, 0], [1, 1, 1])
+    assert counts.prefill_tokens == 50
 
 
 def test_an_empty_step_is_not_counted():

@@ -40,6 +40,7 @@ class StepCounter:
         self._mixed_graph_tokens = engine.mixed_graph_tokens or math.inf
         self._preemptions = 0
         self._mixed = 0
+        self._prefill_tokens = 0
         self._oversize = 0
         self._steps = 0
         self._tokens = 0
@@ -82,6 +83,7 @@ class StepCounter:
             waited_ms = None if waited_s is None else 1000 * waited_s
             self._time(Output(length, batch_size, prefill_tokens, tokens, interval_ms, waited_ms))
             self._mixed += prefill_tokens > 0
+            self._prefill_tokens += prefill_tokens
             if prefill_tokens:
                 self._oversize += scheduled.total_num_scheduled_tokens > self._mixed_graph_tokens
             else:
@@ -140,5 +142,14 @@ class StepCounter:
     def counts(self) -> tuple[float, Counts]:
         """When the last step ended, and the totals then."""
         accepted, verified = at_least(self._accepted), at_least(self._verified)
-        totals = Counts(self._steps, self._tokens, accepted, verified, self._preemptions, self._mixed, self._oversize)
+        totals = Counts(
+            self._steps,
+            self._tokens,
+            accepted,
+            verified,
+            self._preemptions,
+            self._mixed,
+            self._oversize,
+            self._prefill_tokens,
+        )
         return self._last_at, totals
