@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from drafttable.estimator import Estimate
@@ -38,11 +38,13 @@ async def measure(server: Server, workload: Workload, on_progress: Callable[[flo
     numbers = itertools.count()
     repeat_until = time.monotonic() + REPEAT_S * (workload.sampling.temperature != 0)
     answers: dict[int, list[int]] = {}
+    longest = 0
 
     def drafts() -> int:
         return server.report().counts.since(before.counts).verified[0]
 
     async def work() -> None:
+        nonlocal longest
         for number in numbers:
             if drafts() >= ENOUGH_DRAFTS or (number >= len(workload.prompts) and time.monotonic() >= repeat_until):
                 break
@@ -50,6 +52,7 @@ async def measure(server: Server, workload: Workload, on_progress: Callable[[flo
             prompt = workload.prompts[index]
             limit = workload.answer_tokens(prompt)
             answers[index] = await server.client.complete(prompt, workload.sampling, limit, f"slot-{number}")
+            longest = max(longest, len(answers[index]))
             on_progress(max(len(answers) / len(workload.prompts), drafts() / ENOUGH_DRAFTS))
 
     concurrency = min(MOST_CONCURRENT, engine.reach[engine.max_length])
@@ -64,16 +67,6 @@ async def measure(server: Server, workload: Workload, on_progress: Callable[[flo
             f"no draft of length {engine.max_length} was verified. The answers may be too short, or the "
             "drafter is not running",
         )
-    deepest = max(map(len, answers.values()))
-    by_depth = [
-        Depth(
-            first=first,
-            last=max(first, min(max(2 * first, FIRST_BAND_TOKENS) - 1, deepest)),
-            drafts=band.verified[0],
-            acceptance=_rates(band),
-        )
-        for first, band in sorted(report.by_depth.items())
-    ]
     notes = []
     if counts.verified[0] < FEW_DRAFTS:
         notes.append(f"Acceptance rests on only {counts.verified[0]} drafts. More prompts would make it surer.")
@@ -83,7 +76,21 @@ async def measure(server: Server, workload: Workload, on_progress: Callable[[flo
             f"{cut} of {len(answers)} answers were cut at {workload.sampling.max_tokens} tokens. Acceptance "
             "tends to fall deeper into an answer: raise maxTokens if yours are longer."
         )
-    return Measured(_rates(counts), by_depth, answers, notes)
+    return Measured(_rates(counts), depths(report.by_depth, longest), answers, notes)
+
+
+def depths(bands: Mapping[int, Counts], longest_answer: int) -> list[Depth]:
+    """A band that starts where the answers end holds only steps that ran past their stop, and is left out."""
+    return [
+        Depth(
+            first=first,
+            last=min(max(2 * first, FIRST_BAND_TOKENS), longest_answer) - 1,
+            drafts=band.verified[0],
+            acceptance=_rates(band),
+        )
+        for first, band in sorted(bands.items())
+        if first < longest_answer
+    ]
 
 
 def _rates(counts: Counts) -> list[float]:
