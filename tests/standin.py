@@ -56,10 +56,12 @@ def parse():
     parser.add_argument("--crash-after", type=int, help="this many steps")
     parser.add_argument("--load-noise", type=float, default=0, help="slow swings of the step time with no table")
     parser.add_argument("--preempts", action="store_true", help="in every step")
+    parser.add_argument("--answer-tokens", type=int, help="answers stop by themselves after this many")
+    parser.add_argument("--mtp-modules", type=int, default=1, help="a longer length must be a multiple of this")
     parser.add_argument("--uds")
     parser.add_argument("--child", action="store_true", help="start a worker that ignores SIGTERM")
     parser.add_argument("--quotes-prompts", action="store_true", help="and dies of the first")
-    for flag in ("mamba", "graphs", "no-seams", "no-tokenizer", "boot-error", "dies-speculating"):
+    for flag in ("mamba", "graphs", "no-seams", "no-tokenizer", "boot-error", "dies-speculating", "dies-plain"):
         parser.add_argument(f"--{flag}", action="store_true")
     parser.set_defaults(ssl_certfile=None)
     return parser.parse_args()
@@ -118,6 +120,9 @@ class EngineArgs:
         return engine_args
 
     def create_speculative_config(self):
+        length = (self.speculative_config or {}).get("num_speculative_tokens", 0)
+        if length > flags.mtp_modules and length % flags.mtp_modules:
+            raise ValueError(f"num_speculative_tokens:{length} must be divisible by n_predict={flags.mtp_modules}")
         return self.speculative_config and SimpleNamespace(**{TABLE: None, **self.speculative_config})
 
     def create_engine_config(self):
@@ -243,6 +248,8 @@ class Engine:
             raise web.HTTPUnauthorized
         acceptance = flags.acceptance / (10 if body.get("temperature", 0) >= 1 else 1)
         name, prompt, limit = str(next(self.ids)), len(body.get("prompt", "chat")), body["max_tokens"]
+        if flags.answer_tokens and not body.get("ignore_eos"):
+            limit = min(limit, flags.answer_tokens)
         request = self.requests[name] = SimpleNamespace(
             prompt=prompt, limit=limit, acceptance=acceptance, tokens=[], drafted=0, done=asyncio.Event()
         )
@@ -296,7 +303,8 @@ async def main():
     if flags.child:
         subprocess.Popen(["sh", "-c", "trap '' TERM; while sleep 1; do :; done", *sys.argv])
     graph_tokens = config.compilation_config.max_prefill_cudagraph_capture_tokens or 0
-    if flags.boot_error or graph_tokens > flags.graphs_fit or (flags.dies_speculating and config.speculative_config):
+    dies = flags.dies_speculating if config.speculative_config else flags.dies_plain
+    if flags.boot_error or graph_tokens > flags.graphs_fit or dies:
         print("(EngineCore pid=7) ERROR [core.py:1] torch.OutOfMemoryError: CUDA out of memory.")
         sys.exit("RuntimeError: Engine core initialization failed. See root cause above.")
     if flags.graphs:

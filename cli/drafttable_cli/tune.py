@@ -39,7 +39,9 @@ from drafttable_vllm.install import environment, install
     show_default=True,
     help="Measure no larger batch.",
 )
-@click.option("--verify/--no-verify", default=True, help="Measure the table against its rivals (2-3 more boots).")
+@click.option(
+    "--verify/--no-verify", default=True, help="Measure the table against its rivals (2 more boots, or a few)."
+)
 @click.option("--min-load", type=click.IntRange(1), help="The verdict ignores fewer open requests than this.")
 @click.option("--max-load", type=click.IntRange(1), help="The verdict ignores more open requests than this.")
 @click.option("--allow-length-zero", is_flag=True, help="Consider length 0 on hybrid and Mamba models too.")
@@ -84,7 +86,8 @@ def tune(
         profile = run(launcher, request, prompts, on_progress)
     bundle = Bundle.build(profile=profile, speculative=request.speculative, adaptation=None)
     assert bundle.table  # Only a bundle with no profile can lack one.
-    if profile.verdict and profile.verdict.outcome == "Inconclusive" and (out / PROFILE_FILE).exists():
+    inconclusive = profile.verdict and profile.verdict.outcome == "Inconclusive"
+    if inconclusive and (out / PROFILE_FILE).exists():
         out = out / "inconclusive"  # It is no reason to give up an earlier result.
     _write_all(out, bundle.results())
     if as_json:
@@ -99,9 +102,9 @@ def tune(
     else:
         click.echo(f"{summary(profile, bundle.table)}\n\nWritten to {out}: {', '.join(sorted(bundle.results()))}")
         drafter = ["--speculative", json.dumps(request.speculative)] if request.speculative else []
-        click.echo(
-            f"To serve it: {shlex.join(['drafttable', 'serve', '--profile', str(out), *drafter])} -- vllm serve ..."
-        )
+        if not inconclusive:
+            serve = shlex.join(["drafttable", "serve", "--profile", str(out), *drafter])
+            click.echo(f"To serve it: {serve} -- vllm serve ...")
 
 
 def _request(flags: dict[str, Any]) -> Request:

@@ -54,7 +54,7 @@ def test_the_table_the_gain_and_the_losses_are_those_worked_out_by_hand(page):
 def test_a_verdict_makes_the_gain_a_measured_one(page):
     parts = page(scenes.full_profile().to_data())
     assert parts["gain"].startswith("+20% throughput measured With the table against fixed 3, at 128 open requests")
-    assert "128 open requests the table 24,000 ±0.1% fixed 3 20,000 ±0.1% no speculation 18,000" in parts["comparison"]
+    assert "128 open requests the table 24,000 ±0.5% fixed 3 20,000 ±0.5% no speculation 18,000" in parts["comparison"]
     assert "4,000 at tokens 64\N{EN DASH}127" in parts["depth"]
 
 

@@ -6,7 +6,7 @@ from drafttable.bundle import Bundle
 from drafttable.formats import TABLE_KEY
 from drafttable.gain import gain_of
 from drafttable.policy import Adaptation
-from drafttable.verdict import OPTIONS, Load, judge
+from drafttable.verdict import OPTIONS, Drafting, Load, judge
 from tests.support import profile
 
 
@@ -40,9 +40,42 @@ def test_the_smallest_worst_case_loss_wins_and_a_tie_goes_to_the_table(rows, out
 
 
 def test_a_gap_that_noise_could_hide_is_inconclusive_and_says_why():
-    verdict = judge(loads((100, 97, 40), noise=0.06), 2)
+    verdict = judge(loads((100, 40, 97), noise=0.06), 2)
     assert verdict.outcome == "Inconclusive"
-    assert "too noisy to tell the table from fixed 2" in verdict.message
+    assert "too noisy to tell the table from no speculation" in verdict.message
+
+
+@pytest.mark.parametrize("fixed", [97, 100, 105])
+def test_a_table_that_ties_with_the_fixed_length_is_served_if_speculation_clearly_pays(fixed):
+    verdict = judge(loads((100, fixed, 40), noise=0.06), 2)
+    assert (verdict.outcome, "ties with fixed 2" in verdict.message) == ("Table", True)
+
+
+def test_drift_between_boots_is_noise():
+    measured = loads((80, 100, 35), (640, 800, 300))
+    assert judge(measured, 2).outcome == "Fixed"
+    drifting = judge(measured, 2, dict.fromkeys(OPTIONS, 0.1))
+    assert (drifting.outcome, "uncertain by 10%" in drifting.message) == ("Table", True)
+    assert drifting.error(measured[0], "Table") == pytest.approx(0.1, rel=0.01)
+
+
+@pytest.mark.parametrize(("table_length", "outcome"), [(2, "Fixed"), (3, "Table")])
+def test_an_error_in_acceptance_cancels_between_options_that_use_one_length(table_length, outcome):
+    drafting = {"Table": Drafting(length=table_length, error=0.05), "Fixed": Drafting(length=2, error=0.05)}
+    assert judge([loads((95, 100, 40))[0].replace(drafting=drafting)], 2).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("row", "contenders"),
+    [
+        ((100, 90, 60), []),
+        ((60, 100, 90), []),
+        ((99.5, 100, 60), ["Table", "Fixed"]),
+        ((99.5, 60, 100), ["Table", "NoSpeculation"]),
+    ],
+)
+def test_only_a_close_result_has_contenders(row, contenders):
+    assert judge(loads(row), 2).contenders() == contenders
 
 
 def test_a_gap_wider_than_the_noise_is_still_a_verdict():

@@ -1,5 +1,6 @@
 """`drafttable tune` and the tuning Job's command, against the stand-in and the real plugin."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -18,6 +19,10 @@ from drafttable.formats import TABLE_KEY
 from drafttable.joblog import REQUEST_VARIABLE, Request, last_entry
 from drafttable.profile import Profile
 from drafttable.table import Table
+from drafttable_tuner.progress import Tracker
+from drafttable_tuner.prompts import read_prompts
+from drafttable_tuner.server import Launcher
+from drafttable_tuner.verify import verify_stored
 from drafttable_vllm.install import environment, install
 from tests.serving import DRAFTTABLE, Load, fetch, free_port, standin, until
 
@@ -110,8 +115,8 @@ def test_the_profile_is_the_engines_and_the_table_that_wins_is_served(run):
     assert (table.length_at(1), table.length_at(10), table.length_at(29)) == (3, 1, 0)
     assert run.result("speculative-config")[TABLE_KEY] == printed["table"] == table.to_json()
     assert (printed["verdict"], printed["gain"]["basis"]) == ("Table", "Measured")
-    assert [load.concurrency for load in profile.verdict.loads] == [1, *(each.first for each in table.ranges[1:]), 29]
-    assert [boot.purpose for boot in profile.boots] == ["Profile", "Table", "Fixed", "NoSpeculation"]
+    assert [load.concurrency for load in profile.verdict.loads] == [1, *(each.first for each in table.ranges[1:]), 32]
+    assert [boot.purpose for boot in profile.boots][:4] == ["Profile", "Table", "Fixed", "NoSpeculation"]
     assert profile.graph_cost().startswith("11 s of a")
     assert "GPU-minutes" in run.stderr
     assert 1 in run.served_lengths(*flags[:2], concurrency=10)
@@ -121,6 +126,7 @@ def test_where_merely_having_a_table_costs_the_fixed_length_is_served(run):
     # A batch of one cannot partly drain while the tuner is late with a request.
     profile = run.succeed("--acceptance=1", "--table-ms=15", options=[SHORTER, "--max-load=1"])
     assert (profile.verdict.outcome, [load.concurrency for load in profile.verdict.loads]) == ("Fixed", [1])
+    assert [boot.purpose for boot in profile.boots] == ["Profile", "Table", "Fixed", "NoSpeculation", "Table"]
     assert "adaptation is paused" in run.stdout
     assert float(re.search(r"([\d.]+)x fixed 2", run.stdout)[1]) == pytest.approx(27.5 / 42.5, abs=0.03)
     assert run.result("speculative-config") == {"method": "eagle3", "model": "drafter", "num_speculative_tokens": 2}
@@ -136,11 +142,12 @@ def test_larger_graphs_that_pay_are_served_and_the_baselines_get_them_too(run):
     long_prompts(run)
     flags = ["--graphs", "--acceptance=1", "--oversize-ms=500"]
     profile = run.succeed(*flags, options=[SHORTER, "--min-load=4", "--max-tokens=32"])
-    assert [boot.purpose for boot in profile.boots] == ["Profile", "Table", "LargerGraphs", "Fixed", "NoSpeculation"]
+    purposes = [boot.purpose for boot in profile.boots]
+    assert purposes[:5] == ["Profile", "Table", "LargerGraphs", "Fixed", "NoSpeculation"]
     assert re.search(r"prefill are used.*\+\d\d", run.stdout)
     assert run.result("compilation-config") == {"max_prefill_cudagraph_capture_tokens": 2048}
     assert Bundle.build(profile=profile, speculative={}, adaptation=None).plugin.mixed_graph_tokens == 2048
-    assert [boot.graph_gib for boot in profile.boots] == [0.75, 0.75, 1.5, 1.5, 1.5]
+    assert [boot.graph_gib for boot in profile.boots] == [0.75, 0.75] + [1.5] * (len(purposes) - 2)
     assert "1.5 GiB" in profile.graph_cost()
 
 
@@ -158,11 +165,47 @@ def test_where_guesses_never_pay_speculation_is_turned_off(run):
     assert run.served_lengths() == {0}
 
 
+def verify_alone(run, flags, stored):
+    """Only the verification, at one open request."""
+    site = run.out.with_name("site")
+    install(site)
+    launcher = Launcher(run.server(flags), environment(site, os.environ))
+    request = Request(speculative={"num_speculative_tokens": stored.lengths[-1]}, load_range={"max": 1})
+    tracker = Tracker([], 1, lambda _: None)
+    return asyncio.run(verify_stored(launcher, request, stored, read_prompts(run.prompts), tracker, most_repeats=0))
+
+
+def test_guesses_past_the_end_of_an_answer_gain_nothing(run):
+    stored = Profile(batch_sizes=[1], step_ms={0: [22.5], 3: [67.5]}, acceptance=[1, 1, 1])
+    verdict = verify_alone(run, ["--answer-tokens=2", "--acceptance=1", "--token-ms=15"], stored).verdict
+    assert verdict.outcome == "NoSpeculation"
+    # Either way an answer takes a prefill and one more step: 35 ms each, and 15 ms for each guess.
+    assert verdict.loads[0].mean("Table") <= 2000 / 115 < verdict.loads[0].mean("NoSpeculation") <= 1.001 * 2000 / 70
+
+
+def test_the_fixed_baseline_is_a_length_that_vllm_accepts(run):
+    stored = Profile(batch_sizes=[1], step_ms={2: [27.5], 3: [30.0], 4: [90.0]}, acceptance=[1, 1, 1, 1])
+    profile = verify_alone(run, ["--mtp-modules=2", "--acceptance=1"], stored)
+    assert (profile.id, profile.verdict.outcome, profile.verdict.fixed_length) == (stored.id, "Table", 2)
+    assert [boot.purpose for boot in profile.boots] == ["Table", "Fixed", "NoSpeculation"]
+    assert re.fullmatch("Fixed length 3 is not the baseline, .* divisible by n_predict=2", *profile.notes)
+
+
+def test_a_baseline_that_fails_leaves_the_profile_with_a_note(run):
+    profile = run.succeed("--dies-plain", options=[SHORTER, "--max-load=1"])
+    assert (profile.verdict, profile.lengths) == (None, [0, 1, 2])
+    assert re.search(r"\(predicted\)(?s:.*)no verdict.* the NoSpeculation baseline, .*out of memory", run.stdout)
+
+
 def test_an_inconclusive_verdict_says_why_and_changes_nothing(run):
     run.out.mkdir()
     (run.out / "profile.json").write_text("an earlier result")
-    assert run.finish(run.start("--acceptance=1", "--load-noise=0.9", options=[SHORTER, "--min-load=4"])) == 0
+    assert (
+        run.finish(run.start("--acceptance=1", "--load-noise=0.9", "--table-ms=30", options=[SHORTER, "--min-load=4"]))
+        == 0
+    )
     assert "Inconclusive. Throughput was too noisy to tell" in run.stdout
+    assert "To serve it" not in run.stdout
     assert run.files() == {"profile.json": "an earlier result", "inconclusive": False}
     verdict = json.loads((run.out / "inconclusive/profile.json").read_text())["verdict"]
     assert [load["concurrency"] for load in verdict["loads"]] == [4]

@@ -9,7 +9,7 @@ from drafttable.joblog import Progress
 
 BOOT_GUESS_S = 180
 """Until one boot has been timed."""
-WORK_GUESS_S = {"Acceptance": 10, "Transitions": 5, "StepTimes": 45, "Verifying": 45}
+WORK_GUESS_S = {"Acceptance": 10, "Transitions": 5, "StepTimes": 45, "Verifying": 35}
 
 
 class Tracker:
@@ -46,7 +46,7 @@ class Tracker:
         left = max(self._guess_s.get(self.phase, 0) - in_phase, in_phase / 10)
         if self._share > 0.1:
             left = in_phase * (1 - self._share) / self._share
-        spent = time.monotonic() - self._started
+        spent = self.spent_s
         total = spent + left + sum(self._guess_s[phase] for phase in self._ahead)
         self._percent = max(self._percent, min(99, int(100 * spent / total))) if self.phase else 100
         self._publish(
@@ -59,5 +59,9 @@ class Tracker:
         )
 
     @property
+    def spent_s(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
     def gpu_minutes(self) -> float:
-        return round(self.gpus * (time.monotonic() - self._started) / 60, 1)
+        return round(self.gpus * self.spent_s / 60, 1)

@@ -17,6 +17,7 @@ from drafttable_tuner.progress import Tracker
 from drafttable_tuner.prompts import builtin_prompts, read_prompts
 from drafttable_tuner.server import Launcher
 from drafttable_tuner.verify import verify
+from drafttable_tuner.workload import private_texts
 
 
 def tune(
@@ -31,7 +32,7 @@ def tune(
     A benchmark boots and judges the table itself, so for it even a noisy profile is returned as it is.
     """
     sample = read_prompts(prompts) if prompts else builtin_prompts()
-    launcher = replace(launcher, private=[message.content for prompt in sample.prompts for message in prompt.messages])
+    launcher = replace(launcher, private=private_texts(sample))
     later = ["Booting", "Verifying"] * 3 if request.verify else [] if for_benchmark else ["Booting"]
     tracker = Tracker(["Booting", "Acceptance", "Transitions", "StepTimes", *later], request.gpus, on_progress)
 

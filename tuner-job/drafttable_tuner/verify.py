@@ -1,8 +1,9 @@
-"""Boots what would be served, and its two rivals, and puts each under the same closed-loop load."""
+"""Boots what would be served, and its two rivals, and gives each the same requests."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+import asyncio
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,17 +13,22 @@ from drafttable.costs import Costs
 from drafttable.formats import Boot, Control, Engine, Settings
 from drafttable.joblog import LoadRange, Request
 from drafttable.planner import losses
-from drafttable.profile import LARGER_GRAPHS, BootCost, Profile
+from drafttable.profile import LARGER_GRAPHS, Profile
 from drafttable.table import Table
-from drafttable.verdict import OPTIONS, Load, judge
+from drafttable.verdict import Option, Verdict
 from drafttable_tuner import larger_graphs, throughput
+from drafttable_tuner.accounting import Accounts
+from drafttable_tuner.comparison import ByLoad, Comparison
 from drafttable_tuner.errors import EngineFailedError, TuningError
+from drafttable_tuner.process import GRACE_S
 from drafttable_tuner.progress import Tracker
-from drafttable_tuner.server import Launcher
-from drafttable_tuner.throughput import Throughput
-from drafttable_tuner.workload import Workload
+from drafttable_tuner.prompts import Sample
+from drafttable_tuner.server import Launcher, Server
+from drafttable_tuner.workload import Workload, prepare, private_texts
 
 MOST_LOADS = 5
+MOST_REPEATS = 4
+"""Further boots for a close or suspect result: enough for three of each of two contenders."""
 
 
 def concurrencies(table: Table, top: int, wanted: LoadRange) -> list[int]:
@@ -38,89 +44,180 @@ def concurrencies(table: Table, top: int, wanted: LoadRange) -> list[int]:
 
 def best_fixed_length(profile: Profile, low: int, high: int) -> int:
     """The plain length that the profile says loses least, at its worst, over these batch sizes."""
+    return _fixed_lengths(profile, low, high)[0]
+
+
+def _fixed_lengths(profile: Profile, low: int, high: int) -> list[int]:
+    """From the best to the worst."""
     costs = Costs.of(profile)
     worst = losses(costs, profile.acceptance)[:, low - 1 : high].max(axis=1)
-    return min((loss, length) for loss, length in zip(worst.tolist(), costs.lengths, strict=True) if length)[1]
+    return [length for _, length in sorted(zip(worst.tolist(), costs.lengths, strict=True)) if length]
+
+
+async def verify(
+    launcher: Launcher,
+    request: Request,
+    profile: Profile,
+    workload: Workload,
+    tracker: Tracker,
+    most_repeats: int = MOST_REPEATS,
+) -> Profile:
+    """The profile with its verdict. With verification off, the serving configuration is still booted."""
+    return await _Verification(launcher, request, profile, workload, tracker).run(most_repeats)
+
+
+async def verify_stored(
+    launcher: Launcher,
+    request: Request,
+    profile: Profile,
+    sample: Sample,
+    tracker: Tracker,
+    most_repeats: int = MOST_REPEATS,
+) -> Profile:
+    """As `verify`, for a profile that an earlier process measured on these prompts."""
+    launcher = replace(launcher, private=private_texts(sample))
+    return await _Verification(launcher, request, profile, sample, tracker).run(most_repeats)
 
 
 @dataclass(frozen=True)
 class _Run:
     boot: Boot
     engine: Engine
-    by_load: dict[int, Throughput]
+    by_load: ByLoad
 
 
-@dataclass
-class _Runner:
-    launcher: Launcher
-    workload: Workload
-    tracker: Tracker
-    table: Table
-    loads: list[int]
-    """With none, a boot only has to answer one request."""
-    boots: list[BootCost] = field(default_factory=list)
+class _Verification:
+    _workload: Workload
 
-    async def run(self, purpose: str, settings: Settings) -> _Run:
-        self.tracker.begin("Booting")
-        by_load, workload = {}, self.workload
-        async with self.launcher.boot(settings, purpose) as server:
-            self.boots.append(server.cost)
-            if self.loads:
-                self.tracker.begin("Verifying")
-                await server.apply(Control(self.table, hysteresis=Adaptation().hysteresis))
-            else:
-                await server.run(server.client.complete(workload.prompts[0], workload.sampling, 8, "once"))
-            for done, load in enumerate(self.loads, 1):
-                by_load[load] = await throughput.measure(server, workload, load)
-                self.tracker.update(done / len(self.loads))
-            return _Run(server.boot, server.engine, by_load)
+    def __init__(
+        self, launcher: Launcher, request: Request, profile: Profile, prompts: Workload | Sample, tracker: Tracker
+    ) -> None:
+        self._launcher = launcher
+        self._request = request
+        self._profile = profile = profile.replace(verdict=None)
+        self._prompts = prompts
+        self._tracker = tracker
+        bundle = Bundle.build(
+            profile=profile, speculative=request.speculative, adaptation=Adaptation(), port=request.port
+        )
+        assert bundle.table  # Only a bundle with no profile can lack one.
+        self._table = bundle.table
+        self._settings: dict[Option, Settings] = {"Table": bundle.plugin}
+        self._loads = concurrencies(bundle.table, profile.batch_sizes[-1], request.load_range) if request.verify else []
+        """With none, a boot only has to answer one request."""
+        self._requests: dict[int, int] = {}
+        """By load: how many the first boot got, and so every other."""
 
-    async def must_run(self, option: str, settings: Settings) -> _Run:
+    async def run(self, most_repeats: int) -> Profile:
         try:
-            return await self.run(option, settings)
+            served = await self._boot("Table", self._settings["Table"])
         except EngineFailedError as error:
-            what = "the serving configuration" if option == "Table" else f"the {option} baseline"
-            raise TuningError(error.reason, f"with {what}, {error}") from None
+            raise TuningError(error.reason, f"with the serving configuration, {error}") from None
+        if self._loads:
+            verdict = await self._compare(await self._try_larger_graphs(served), most_repeats)
+            return self._profile.replace(verdict=verdict)
+        return self._profile
 
+    async def _compare(self, served: _Run, most_repeats: int) -> Verdict | None:
+        boots: dict[Option, list[ByLoad]] = {"Table": [served.by_load]}
+        self._settings["NoSpeculation"] = plain_settings(self._settings["Table"], 0)
+        try:
+            fixed_length, fixed = await self._boot_fixed()
+            boots["Fixed"] = [fixed.by_load]
+            boots["NoSpeculation"] = [(await self._boot_in_time("NoSpeculation")).by_load]
+        except TuningError as error:
+            failed = "NoSpeculation" if "Fixed" in boots else "Fixed"
+            self._note(f"There is no verdict, and the table's gain is predicted: with the {failed} baseline, {error}")
+            return None
 
-async def verify(
-    launcher: Launcher, request: Request, profile: Profile, workload: Workload, tracker: Tracker
-) -> Profile:
-    """The profile with its verdict. With verification off, the serving configuration is still booted."""
-    bundle = Bundle.build(profile=profile, speculative=request.speculative, adaptation=Adaptation(), port=request.port)
-    assert bundle.table  # Only a bundle with no profile can lack one.
-    loads = concurrencies(bundle.table, profile.batch_sizes[-1], request.load_range) if request.verify else []
-    runner = _Runner(launcher, workload, tracker, bundle.table, loads, list(profile.boots or []))
-    served = await runner.must_run("Table", bundle.plugin)
-    if not loads:
-        return profile.replace(boots=runner.boots, verdict=None)
+        comparison = Comparison(self._profile, self._workload, boots, fixed_length)
+        for _ in range(most_repeats):
+            if not (option := comparison.next_boot()):
+                break
+            self._tracker.expect("Booting", "Verifying")
+            try:
+                boots[option].append((await self._boot_in_time(option)).by_load)
+            except TuningError as error:
+                self._note(f"The verdict rests on fewer boots than it asked for: in another {option} boot, {error}")
+                break
+            comparison = Comparison(self._profile, self._workload, boots, fixed_length)
+        return comparison.verdict
 
-    if larger_graphs.may_pay(served.boot, served.engine, served.by_load, workload.mean_tokens):
-        profile, served = await _try_larger_graphs(runner, bundle.plugin, profile, served)
-    settings = replace(bundle.plugin, mixed_graph_tokens=profile.mixed_graph_tokens)
-    fixed_length = best_fixed_length(profile, loads[0], loads[-1])
-    fixed = await runner.must_run("Fixed", plain_settings(settings, fixed_length))
-    plain = await runner.must_run("NoSpeculation", plain_settings(settings, 0))
+    async def _boot_fixed(self) -> tuple[int, _Run]:
+        """The best length that vLLM accepts. It refuses one before any weights load, and MTP refuses many."""
+        lengths = _fixed_lengths(self._profile, self._loads[0], self._loads[-1])
+        while True:
+            length = lengths.pop(0)
+            self._settings["Fixed"] = plain_settings(self._settings["Table"], length)
+            try:
+                return length, await self._boot_in_time("Fixed")
+            except TuningError as error:
+                if error.reason != "ConfigRejected" or not lengths:
+                    raise
+                self._note(f"Fixed length {length} is not the baseline, because {error}")
 
-    runs = dict(zip(OPTIONS, (served, fixed, plain), strict=True))
-    results = [
-        Load(concurrency=load, tokens_per_second={option: run.by_load[load].rates for option, run in runs.items()})
-        for load in loads
-    ]
-    return profile.replace(boots=runner.boots, verdict=judge(results, fixed_length))
+    async def _try_larger_graphs(self, usual: _Run) -> _Run:
+        """The run of the configuration to serve."""
+        accounts = Accounts(self._profile, self._workload, list(usual.by_load.values()))
+        before = {load: accounts.throughput(usual.by_load[load]) for load in self._loads}
+        if not larger_graphs.may_pay(usual.boot, usual.engine, before, self._workload.mean_tokens):
+            return usual
+        self._tracker.expect("Booting", "Verifying")
+        settings = replace(self._settings["Table"], mixed_graph_tokens=larger_graphs.TOKENS)
+        try:
+            larger = await self._within_deadline(LARGER_GRAPHS, settings)
+        except TuningError as error:
+            self._note(larger_graphs.failure_note(error))
+            return usual
+        accounts = Accounts(self._profile, self._workload, [*usual.by_load.values(), *larger.by_load.values()])
+        pays, note = larger_graphs.compare(
+            *({load: accounts.throughput(run.by_load[load]) for load in self._loads} for run in (usual, larger))
+        )
+        self._note(note)
+        if not pays:
+            return usual
+        self._settings["Table"] = settings
+        self._profile = self._profile.replace(
+            mixed_graph_tokens=larger_graphs.TOKENS, compilation=larger.boot.compilation
+        )
+        return larger
 
+    async def _boot_in_time(self, option: Option) -> _Run:
+        return await self._within_deadline(option, self._settings[option])
 
-async def _try_larger_graphs(
-    runner: _Runner, settings: Settings, profile: Profile, usual: _Run
-) -> tuple[Profile, _Run]:
-    """The profile with the outcome, and the run of the configuration to serve."""
-    runner.tracker.expect("Booting", "Verifying")
-    try:
-        larger = await runner.run(LARGER_GRAPHS, replace(settings, mixed_graph_tokens=larger_graphs.TOKENS))
-    except EngineFailedError as error:
-        return profile.replace(notes=[*profile.notes, larger_graphs.failure_note(error)]), usual
-    pays, note = larger_graphs.compare(usual.by_load, larger.by_load)
-    profile = profile.replace(notes=[*profile.notes, note])
-    if not pays:
-        return profile, usual
-    return profile.replace(mixed_graph_tokens=larger_graphs.TOKENS, compilation=larger.boot.compilation), larger
+    async def _within_deadline(self, purpose: str, settings: Settings) -> _Run:
+        """Fails while there is still time to stop the server and hand in the profile."""
+        deadline_s = self._request.deadline_seconds
+        left_s = deadline_s and max(deadline_s - self._tracker.spent_s - GRACE_S, 0)
+        try:
+            return await asyncio.wait_for(self._boot(purpose, settings), left_s)
+        except asyncio.TimeoutError:
+            raise TuningError("DeadlineExceeded", f"the deadline of {deadline_s:.0f} s came too near") from None
+
+    async def _boot(self, purpose: str, settings: Settings) -> _Run:
+        self._tracker.begin("Booting")
+        async with self._launcher.boot(settings, purpose) as server:
+            self._profile = self._profile.replace(boots=[*(self._profile.boots or []), server.cost])
+            if isinstance(self._prompts, Sample):
+                self._prompts = await server.run(prepare(server, self._prompts, self._request.sampling))
+            self._workload = workload = self._prompts
+            if not self._loads:
+                await server.run(server.client.complete(workload.prompts[0], workload.sampling, 8, "once"))
+                return _Run(server.boot, server.engine, {})
+            return _Run(server.boot, server.engine, await self._measure(server))
+
+    async def _measure(self, server: Server) -> ByLoad:
+        """The heaviest load goes first: filling its batch warms up the engine and the shared prefixes."""
+        self._tracker.begin("Verifying")
+        await server.apply(Control(self._table, hysteresis=Adaptation().hysteresis))
+        by_load, turns, window_s = {}, self._workload.turns(), throughput.WINDOW_S / len(self._loads)
+        for load in reversed(self._loads):
+            by_load[load] = await throughput.measure(
+                server, self._workload, load, turns, self._requests.get(load), window_s
+            )
+            self._requests.setdefault(load, len(by_load[load].prompt_indices))
+            self._tracker.update(len(by_load) / len(self._loads))
+        return by_load
+
+    def _note(self, text: str) -> None:
+        self._profile = self._profile.replace(notes=[*self._profile.notes, text])

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 import statistics
 import zlib
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from drafttable.profile import Sampling
 from drafttable_tuner.errors import TuningError
@@ -14,6 +18,15 @@ from drafttable_tuner.server import Server
 
 MOST_PROMPTS = 256
 SHORTEST_ANSWER_TOKENS = 8
+GOLDEN_RATIO = (1 + 5**0.5) / 2
+"""Of all strides round a circle, this one covers it most evenly at any count."""
+
+
+class Turn(NamedTuple):
+    """One request of a load."""
+
+    prompt_index: int
+    salt: str
 
 
 @dataclass(frozen=True)
@@ -30,6 +43,26 @@ class Workload:
     @property
     def mean_tokens(self) -> float:
         return round(statistics.fmean(map(len, self.prompts)), 1)
+
+    def turns(self) -> Iterator[Turn]:
+        """Requests without end, the same on every call. Any few in a row have about the sample's prompt lengths.
+
+        Prompts share the prefix cache as they do in the sample, but one that comes again gets another salt, or it
+        would skip its prefill.
+        """
+        indices = range(len(self.prompts))
+        by_length = sorted(indices, key=lambda index: len(self.prompts[index]))
+        places = sorted(indices, key=lambda place: place * GOLDEN_RATIO % 1)
+        order = [index for _, index in sorted(zip(places, by_length, strict=True))]
+        texts = [hash(tuple(prompt)) for prompt in self.prompts]
+        times_sent: Counter[int] = Counter()
+        for index in itertools.cycle(order):
+            times_sent[texts[index]] += 1
+            yield Turn(index, f"round-{times_sent[texts[index]]}")
+
+
+def private_texts(sample: Sample) -> list[str]:
+    return [message.content for prompt in sample.prompts for message in prompt.messages]
 
 
 async def prepare(server: Server, sample: Sample, sampling: Sampling) -> Workload:
