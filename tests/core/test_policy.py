@@ -7,6 +7,7 @@ import pytest
 
 from drafttable.adaptation import Adaptation
 from drafttable.bundle import Bundle
+from drafttable.graphs import boot_table
 from drafttable.learned import Learned, pair_of
 from drafttable.policy import LEASE_S, Policy, Seen
 from drafttable.profile import Profile, Transition
@@ -167,11 +168,28 @@ def test_with_neither_trials_nor_a_profile_costly_exploration_is_rare():
 
 
 def test_only_lengths_with_graphs_are_used():
-    boot_table = Table.parse([[1, 7, 3], [8, 8, 2], [9, 63, 1], [64, 64, 0]])
-    replica = Replica(facts={"has_graphs": True, "boot_table": boot_table}, table=Table.constant(0, 64))
+    booted = Table.parse([[1, 7, 3], [8, 8, 2], [9, 63, 1], [64, 64, 0]])
+    replica = Replica(facts={"has_graphs": True, "boot_table": booted}, table=Table.constant(0, 64))
     assert replica.run(15, 16) == 1
     control = replica.state.control
     assert all(table.lengths(64)[8:].count(3) == 0 for table in (control.table, control.explore))
+
+
+def test_a_saturated_replica_with_no_profile_leaves_the_longest_length():
+    booted = {"has_graphs": True, "boot_table": boot_table(Table.constant(3, 64), dict.fromkeys(range(4), 64), 64)}
+    everywhere = dict.fromkeys(range(4), 64)
+    assert Replica(told=None, facts=booted).run(30, 64) == 3
+    assert Replica(told=None, facts=booted | {"usable_reach": everywhere, "graph_reach": everywhere}).run(30, 64) == 1
+
+
+def test_exploration_keeps_to_lengths_with_graphs_where_a_limit_ends_some():
+    reach = {"usable_reach": dict.fromkeys(range(4), 64), "graph_reach": {0: 64, 1: 32, 2: 21, 3: 16}}
+    replica = Replica(
+        table=Table.constant(1, 64), facts={"has_graphs": True, **reach}, trial_share=0, window_steps=10**6
+    )
+    replica.run(1, 8)
+    # Past 32 the table's own length has no graph to lose.
+    assert replica.state.control.explore.to_json() == [[1, 16, 3], [17, 21, 2], [22, 32, 1], [33, 64, 3]]
 
 
 def test_a_mamba_model_never_learns_length_0():

@@ -5,8 +5,10 @@
 It reads and writes FOLDER as probe.py does. Nothing is captured.
 """
 
+import os
 import pickle
 import sys
+import traceback
 from pathlib import Path
 
 import probe
@@ -15,34 +17,56 @@ from vllm import ModelRegistry
 from vllm.config import CUDAGraphMode
 from vllm.model_executor.models.gpt_oss import GptOssForCausalLM
 from vllm.v1.worker.gpu import cudagraph_utils
+from vllm.v1.worker.gpu.spec_decode.dflash.cudagraph import DFlashCudaGraphManager
 
 from drafttable.formats import to_data
-from drafttable_vllm import facts
+from drafttable.rundir import RUN_DIR_VARIABLE, SETTINGS_VARIABLE
+from drafttable_vllm import facts, register
 
 
-def manager(config, width, mode):
-    more = {}
+def manager(config, width, mode, kind=cudagraph_utils.CudaGraphManager, **more):
     if by_length := getattr(config, "get_decode_cudagraph_query_lens", None):  # Since 0.34.
         if width == 1 < config.num_speculative_tokens:
             more["decode_request_sizes"] = config.get_draft_decode_cudagraph_request_sizes()
         width = by_length(width)
-    made = cudagraph_utils.CudaGraphManager(config, torch.device("cpu"), mode, width, **more)
+    made = kind(config, torch.device("cpu"), mode, width, **more)
     made._graphs_captured = True
     return made
 
 
 def reach(made, width):
-    """The batch size up to which every step of this width is dispatched to a full graph."""
+    """The batch size up to which every step of this width is dispatched to the best kind of graph that there is."""
     sizes = range(1, made.max_num_reqs + 1)
-    missed = (size for size in sizes if made.dispatch(size, size * width, width, 0).cg_mode != CUDAGraphMode.FULL)
+    wanted = made.cudagraph_mode.decode_mode()
+    missed = (size for size in sizes if made.dispatch(size, size * width, width, 0, width).cg_mode != wanted)
     return next(missed, made.max_num_reqs + 1) - 1
 
 
+def received_config(folder, case, args):
+    """Made in another process, as a worker's is."""
+    if not os.fork():
+        try:
+            (folder / "config").write_bytes(pickle.dumps(probe.engine_config(folder, case, args)))
+        except Exception:
+            (folder / "config").write_bytes(pickle.dumps(traceback.format_exc()))
+        os._exit(0)
+    os.wait()
+    if folder.name == "settings-gone":
+        (folder / "settings.json").unlink()
+    if case["plugin"]:
+        os.environ.update({RUN_DIR_VARIABLE: str(folder), SETTINGS_VARIABLE: str(folder / "settings.json")})
+        register()
+    config = pickle.loads((folder / "config").read_bytes())
+    assert not isinstance(config, str), config
+    return config
+
+
 def findings(folder, case, args):
-    config = pickle.loads(pickle.dumps(probe.engine_config(folder, case, args)))
+    config = received_config(folder, case, args)
     config.__post_init__()  # As the engine's process does, after it has received the config.
     longest = config.num_speculative_tokens
-    target = manager(config, longest + 1, config.compilation_config.cudagraph_mode)
+    is_adaptive = bool(longest and config.speculative_config.enable_adaptive_verification)
+    target = manager(config, longest + 1, config.compilation_config.cudagraph_mode, varlen_decode=is_adaptive)
     mixed = target._capture_descs.get(CUDAGraphMode.PIECEWISE, [])
     scheduler = probe.make_scheduler(config)
     found = {
@@ -54,6 +78,10 @@ def findings(folder, case, args):
     }
     if longest > 1:
         found["drafter_reach"] = reach(manager(config, 1, CUDAGraphMode.FULL_DECODE_ONLY), 1)
+        dflash = manager(config, longest + 1, CUDAGraphMode.FULL_DECODE_ONLY, DFlashCudaGraphManager)
+        found["dflash_widths"] = sorted(
+            {each.uniform_token_count for each in dflash._capture_descs[CUDAGraphMode.FULL]}
+        )
     return found
 
 

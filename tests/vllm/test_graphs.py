@@ -40,9 +40,13 @@ CASES = {
     "no-job-long": pod(replace(NO_JOB, speculative=EAGLE | {"num_speculative_tokens": 15}), "--max-num-seqs=256"),
     "static": pod(Settings(EAGLE, Table.parse([[1, 16, 3], [17, 100, 1]]), reach={}), "--max-num-seqs=100"),
     "saturated": pod(NO_JOB, "--max-num-seqs=100"),
+    "settings-gone": pod(NO_JOB, "--max-num-seqs=100"),
     "saturated-tuned": pod(SERVED, "--max-num-seqs=90"),
     "own-limit": pod(NO_JOB, "--max-cudagraph-capture-size=128"),
     "own-list": pod(NO_JOB, "--max-num-seqs=20", "--cudagraph-capture-sizes", "8", "64", "96"),
+    "piecewise": pod(SERVED, '--compilation-config={"cudagraph_mode": "PIECEWISE"}'),
+    "adaptive": pod(replace(SERVED, speculative=EAGLE | {"enable_adaptive_verification": True})),
+    "lora": pod(SERVED, "--enable-lora", "--max-num-seqs=256", "--max-num-batched-tokens=2048"),
     "few-tokens": pod(SERVED, "--max-num-batched-tokens=1024"),
     "gpt-oss-before": pod(None, "--model=gpt-oss", own=EAGLE),
     **{name: pod(each) for name, each in VERDICT_BOOTS.items()},
@@ -91,7 +95,7 @@ def test_with_no_profile_a_long_drafter_gets_graphs_only_for_the_lengths_that_ar
 
 
 @both
-@pytest.mark.parametrize("name", [name for name in CASES if not name.endswith("before")])
+@pytest.mark.parametrize("name", [name for name in CASES if not name.endswith(("before", "adaptive"))])
 def test_the_reach_that_the_plugin_reports_is_that_of_the_real_graphs(probed, version, name):
     found = probed(version, name)
     assert found.engine.reach == found.reach
@@ -104,6 +108,22 @@ def test_every_length_that_could_win_has_a_graph_at_the_largest_batch(probed, ve
     found = probed(version, name)
     assert found.reach == found.engine.usable == dict.fromkeys(range(4), top)
     assert (found.engine.max_batch_size, found.admitted, found.drafter_reach) == (top, top, top)
+
+
+@both
+def test_adaptive_verification_keeps_its_graphs_of_mixed_widths(probed, version):
+    found = probed(version, "adaptive")
+    assert all(found.reach[length] >= size for length, size in found.engine.reach.items())
+    assert found.mixed_tokens == 512
+
+
+def test_dflashs_own_manager_gets_one_width_on_0_31(probed):
+    assert probed(OLD, "saturated").dflash_widths == [4]
+
+
+@both
+def test_a_worker_that_finds_the_settings_gone_still_follows_the_plan_in_its_config(probed, version):
+    assert probed(version, "settings-gone").reach == probed(version, "saturated").reach
 
 
 @both
