@@ -4,7 +4,7 @@ UNIT := tests/core tests/plugin tests/tuner tests/sidecar tests/operator tests/c
 # Two real servers on the same cores would spoil each other's timings.
 ONE_VLLM := flock --close Makefile
 
-.PHONY: help demo demo-local test lint unit integration vllm e2e e2e-on-cluster quick test-images generate image venv
+.PHONY: help demo demo-local gpu test lint unit integration vllm e2e e2e-on-cluster quick test-images generate image venv
 
 help: ## List these tasks
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -14,6 +14,14 @@ demo: ## Tune and correct a real vLLM on a private cluster, or on yours with CON
 
 demo-local: ## The same with no cluster and no root
 	@hack/demo/run.sh --local
+
+# It runs from the sources on vLLM's own Python, which has every library it needs, so nothing is installed.
+PYTHON = python3
+VLLM = vllm
+RESULTS = .cache/gpu
+gpu: ## Tune, serve and benchmark on one H100 in 25 minutes: make gpu OLD_VLLM=/path/to/0.31/bin/vllm
+	@PYTHONPATH="$(CURDIR)/cli:$(CURDIR)/core:$(CURDIR)/operator:$(CURDIR)/sidecar:$(CURDIR)/tuner-job:$(CURDIR)/vllm-plugin$${PYTHONPATH:+:$$PYTHONPATH}" \
+	  $(PYTHON) -m benchmarks.gpu --results="$(RESULTS)" --vllm="$(VLLM)" --old-vllm="$(OLD_VLLM)" $(if $(REHEARSE),--rehearse) $(PIECES)
 
 test: venv ## Everything below, down to e2e, two at a time
 	@$(MAKE) -j2 quick test-images

@@ -16,18 +16,18 @@ from drafttable_cli.main import main as drafttable
 KEYS = ("num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
 SHAPES = {
     "8b": (36, 4096, 12288, 32, 8),
+    "14b": (40, 5120, 17408, 40, 8),
     "32b": (64, 5120, 25600, 64, 8),
-    "tiny": (8, 512, 1536, 4, 2),  # No real model: it lets a CPU try the same command.
+    "tiny": (4, 64, 128, 2, 1),  # No real model: it lets a CPU try the same command.
 }
 ACCEPTANCE = [0.66, 0.40, 0.23]
-MOST_REQUESTS = 264
-"""A batch size holds one length of the boot table, so all four lengths reach 256 only if there is room above it."""
+MOST_REQUESTS = 256
 
 
 def write_models(size: str, folder: Path) -> tuple[Path, Path]:
-    vocabulary = 1024 if size == "tiny" else 151936
+    vocabulary, head_size = (1024, 32) if size == "tiny" else (151936, 128)
     shared = dict(zip(KEYS, SHAPES[size], strict=True)) | {
-        "head_dim": 128,
+        "head_dim": head_size,
         "vocab_size": vocabulary,
         "bos_token_id": vocabulary - 2,
         "eos_token_id": vocabulary - 1,
@@ -50,6 +50,16 @@ def write_models(size: str, folder: Path) -> tuple[Path, Path]:
     return target_path, drafter_path
 
 
+def drafter_config(drafter: Path) -> dict[str, object]:
+    return {
+        "method": "eagle3",
+        "model": str(drafter),
+        "num_speculative_tokens": len(ACCEPTANCE),
+        "rejection_sample_method": "synthetic",
+        "synthetic_acceptance_rates": ACCEPTANCE,
+    }
+
+
 def main(arguments: list[str]) -> None:
     split = arguments.index("--") if "--" in arguments else len(arguments)
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
@@ -58,13 +68,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--models", type=Path, default=Path(".cache/shapes"), help="where to write the configs")
     args, for_bench = parser.parse_known_args(arguments[:split])
     target, drafter = write_models(args.size, args.models)
-    speculative = {
-        "method": "eagle3",
-        "model": str(drafter),
-        "num_speculative_tokens": len(ACCEPTANCE),
-        "rejection_sample_method": "synthetic",
-        "synthetic_acceptance_rates": ACCEPTANCE,
-    }
+    speculative = drafter_config(drafter)
     bench = ["bench", "--scenarios=all", "--rounds=3", "--seconds=10", "--temperature=0", *for_bench]
     server = [args.vllm, "serve", str(target), "--host=127.0.0.1", "--load-format=dummy", "--skip-tokenizer-init"]
     limits = ["--max-model-len=4096", f"--max-num-seqs={MOST_REQUESTS}"]
