@@ -1,10 +1,26 @@
 #!/bin/bash
-# Runs a drafttable command on real vLLM on the CPU, with the published run's model, drafter and prompts:
-#   benchmarks/cpu.sh bench --out cpu.json
+# Makes and publishes the CPU runs of docs/benchmarks.md: real vLLM with the tiny models, on the pretend device.
+#   benchmarks/cpu.sh [VERSION...]    default: 0.35.0 and 0.31.0
+# Each version takes about 21 minutes, and the machine should have nothing else to do.
+# The same call resumes. To measure again, delete .cache/bench.
 set -euo pipefail
-cd "$(dirname "$0")/.."
-exec .venv/bin/drafttable "$@" --prompts hack/demo/prompts.jsonl --temperature 0 --max-tokens 48 \
-  --speculative '{"method": "ngram", "prompt_lookup_min": 2, "prompt_lookup_max": 4, "num_speculative_tokens": 3}' \
-  -- hack/cpu-vllm/vllm serve HuggingFaceTB/SmolLM2-135M-Instruct --host 127.0.0.1 --port 8471 \
-  --dtype float32 --enforce-eager --compilation-config '{"custom_ops": ["none"]}' \
-  --max-model-len 1024 --max-num-seqs 4 --block-size 32 --kv-cache-memory-bytes 536870912
+. "$(dirname "$0")/../hack/cpu-vllm/tiny.sh"
+cd "$ROOT"
+
+# bench NAME [FLAG...]. An answer of 64 tokens is one lap of the tiny language, so all have the same acceptance.
+# The loads are one for each range of the true table, and the last keeps a queue: the server runs 8 requests at once.
+bench() {
+  .venv/bin/drafttable bench --out "$CACHE/bench/$1.json" --speculative "$TINY_DRAFTER" --prompts "$TINY_FAMILIAR" \
+    --temperature 0 --max-tokens 64 --loads 1,6,10 "${@:2}" -- hack/cpu-vllm/tiny-vllm --port 8471
+  .venv/bin/python benchmarks/publish.py "$CACHE/bench/$1.json"
+}
+
+[ $# -gt 0 ] || set -- 0.35.0 0.31.0
+for VLLM_VERSION in "$@"; do
+  export VLLM_VERSION
+  name=cpu-${VLLM_VERSION%.*}
+  bench "$name" --policies drafttable,drafttable-no-profile,fixed,fixed1-plain --repeats 7 --seconds 3.5 --warm-up 20
+  bench "$name-scenarios" --profile "$CACHE/bench/$name.json" --scenarios jumping,poisson,bursty,mistuned,switch,long \
+    --policies drafttable,fixed1,fixed2,fixed3 --repeats 1 --seconds 3 --warm-up 4 --recover-seconds 15 \
+    --long-tokens 96 --switch-prompts "$TINY_UNFAMILIAR"
+done

@@ -3,35 +3,38 @@
 import json
 import subprocess
 
-from hack.demo.kubectl import DEMO
-from hack.demo.local import vllm_command
+from drafttable.table import Table
+from drafttable_cli.bench.record import KINDS
+from hack import engine
 from tests.serving import DRAFTTABLE, free_port
 
+SIZES = [1, 4, 6, 8]
 PROFILE = {
-    "batchSizes": [1, 4],
-    "stepMs": {"0": [150, 300], "1": [170, 360], "2": [180, 420], "3": [190, 480]},
-    "acceptance": [0.9, 0.8, 0.7],
+    "batchSizes": SIZES,
+    "stepMs": {k: [engine.costs.decode_ms(engine.VERSIONS[0], size, k) for size in SIZES] for k in range(4)},
+    "acceptance": [0.75, 0.54, 0.38],
 }
 
 
-def test_policies_take_turns_on_one_boot_and_a_plain_boot_speculates_alike(tmp_path):
+def test_every_scenario_runs_with_a_queue_and_a_plain_boot_speculates_as_told(tmp_path):
     out, profile = tmp_path / "out.json", tmp_path / "profile.json"
     profile.write_text(json.dumps(PROFILE))
     flags = [
-        *(f"--out={out}", f"--profile={profile}", f"--prompts={DEMO / 'prompts.jsonl'}", "--temperature=0"),
-        *("--policies=drafttable,fixed0,fixed-plain,adaptive", "--loads=2", "--max-tokens=24"),
-        *("--repeats=1", "--seconds=3", "--warm-up=1"),
+        *(f"--out={out}", f"--profile={profile}", f"--speculative={engine.DRAFTER}", f"--prompts={engine.FAMILIAR}"),
+        *("--policies=drafttable,fixed1-plain", "--scenarios=all", "--loads=10", "--temperature=0", "--max-tokens=16"),
+        *("--repeats=1", "--seconds=0.4", "--warm-up=0", "--recover-seconds=0.5", "--long-tokens=16"),
     ]
-    subprocess.run([*DRAFTTABLE, "bench", *flags, "--", *vllm_command(free_port())], check=True, timeout=1200)
+    subprocess.run([*DRAFTTABLE, "bench", *flags, "--", *engine.command(free_port())], check=True, timeout=1200)
 
     result = json.loads(out.read_text())
-    cells = {cell["policy"]: cell for cell in result["cells"]}
-    assert (result["device"], result["complete"]) == ("cpu", True)
-    assert list(result["loads"][0]["tokensPerSecond"]) == ["drafttable", "fixed0", "fixed3", "fixed3-plain"]
-    assert [boot["purpose"] for boot in result["boots"]] == ["main", "fixed3-plain"]
-    assert "CUDA graphs" in result["skipped"]["adaptive"]
-    assert cells["drafttable"]["table"] == [[1, 4, 3]]
-    assert cells["fixed0"]["steps"]["acceptance"] == [None] * 3
-    assert cells["fixed3"]["steps"]["acceptance"][2] is not None
-    assert "steps" not in cells["fixed3-plain"]
-    assert cells["fixed0"]["tokensPerChunk"] < min(cells[name]["tokensPerChunk"] for name in ("fixed3", "fixed3-plain"))
+    cells = {(cell["scenario"], cell["policy"]): cell for cell in result["cells"]}
+    assert (result["device"], result["complete"]) == (engine.costs.NAME, True)
+    assert any("not a GPU's" in note for note in result["notes"])
+    assert [boot["purpose"] for boot in result["boots"]] == ["main", "fixed1-plain"]
+    assert [each["name"] for each in result["scenarios"]] == list(KINDS[1:])
+    assert all(cells[name, "drafttable"]["latency"]["requests"] for name in ("poisson", "bursty"))
+
+    held = cells["mistuned", "mistuned"]
+    assert Table.parse(held["table"]).length_at(8) == 0
+    assert "steps" not in cells["load-10", "fixed1-plain"]
+    assert held["tokensPerChunk"] < cells["load-10", "fixed1-plain"]["tokensPerChunk"]

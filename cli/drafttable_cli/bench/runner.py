@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
+from drafttable import versions
 from drafttable.errors import InputError
 from drafttable.formats import Engine, Settings
 from drafttable.learned import traits
@@ -151,7 +152,12 @@ class Runner:
             ),
             (
                 reach < min(top, engine.max_batch_size),
-                f"Above batch size {reach} some lengths have no graphs, and a neighbour takes their place.",
+                f"Above batch size {reach} some lengths have no graphs, so they are not compared fairly there.",
+            ),
+            (
+                engine.runner == "v2" and versions.DRAFTS_FULL_LENGTH.affects(engine.vllm_version),
+                "This vLLM drafts the longest length whatever the table says, and so do the fixed lengths of the main "
+                "boot. A server that is booted with a shorter length, such as `fixed1-plain`, can be faster.",
             ),
             (top > engine.max_batch_size, f"The server runs {engine.max_batch_size} requests at most; the rest wait."),
             (

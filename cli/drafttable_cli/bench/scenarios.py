@@ -97,8 +97,8 @@ def mistuned_table(profile: Profile, engine: Engine, load: int) -> Table:
     top = engine.max_batch_size
     costs = Costs.of(profile, max_batch_size=top)
     goodput = dict(zip(costs.lengths, costs.goodput(profile.acceptance)[:, min(load, top) - 1], strict=True))
-    reach = engine.reach
-    worst, *others = sorted(goodput.keys() & reach.keys(), key=lambda k: (reach[k] < min(load, top), goodput[k]))
+    usable = engine.usable
+    worst, *others = sorted(goodput.keys() & usable.keys(), key=lambda k: (usable[k] < min(load, top), goodput[k]))
     far = sorted(set(range(1, top + 1)) - {load}, key=lambda size: -abs(math.log(size / load)))
     placed = dict(zip(far, reversed(others), strict=False))
     return Table.from_lengths(placed.get(size, worst) for size in range(1, top + 1))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean, geometric_mean
 
 from drafttable_cli.bench.compare import Ratio, Results, load_of, spread
-from drafttable_cli.bench.lineup import OURS, OURS_COLD, RIVALS, fixed_length
+from drafttable_cli.bench.lineup import OURS, OURS_COLD, RIVALS
 from drafttable_cli.bench.record import Cell, Record
 from drafttable_cli.bench.schedule import pending
 from drafttable_cli.bench.targets import Finding, checks, generator_was_limit, targets
@@ -116,7 +116,7 @@ def _findings(title: str, findings: Sequence[Finding]) -> str:
 
 
 def _losses(results: Results) -> str:
-    others = [each for each in results.policies if each in RIVALS or fixed_length(each) is not None]
+    others = [each for each in results.policies if each in RIVALS or each.startswith("fixed")]
     lines = []
     for policy in (OURS, OURS_COLD):
         for scenario in results.cells:

@@ -134,7 +134,7 @@ def _compared(record: Record, results: Results, needed: Iterable[_Comparison]) -
 
 
 def _had_its_graphs(record: Record, scenario: str, policy: str) -> bool:
-    """Where a fixed length has none, a neighbour runs under its name."""
+    """Where a fixed length has none, it is handicapped, or a neighbour runs under its name."""
     length, load, engine = lineup.fixed_length(policy), load_of(scenario), record.engine
     return length is None or not (load and engine) or engine.reach[length] >= min(load, engine.max_batch_size)
 
