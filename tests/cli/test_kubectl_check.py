@@ -313,6 +313,7 @@ def decode(own=None, transfer=NIXL):
         (decode(), {}, "no: adds a model drafter on this role alone"),
         (decode(), {"speculative": {"method": "mtp"}}, "no: --speculative-config of both roles"),
         (decode(), {"mode": "Recommend"}, "no: adds a model drafter"),
+        (decode(transfer=["--kv-transfer-config.kv_role=kv_producer"]), {}, "no: adds a model drafter"),
         (decode(NGRAM), {"speculative": {"model": "drafter"}}, "no: adds a model drafter"),
         (decode(EAGLE), {"speculative": NGRAM}, "no: removes a model drafter"),
         (decode(EAGLE), {"speculative": {"model": "other"}}, "no: replaces a model drafter"),
@@ -332,6 +333,11 @@ def decode(own=None, transfer=NIXL):
 )
 def test_with_kv_transfer_a_model_drafter_may_not_change_on_one_role_alone(container, spec, expected, check):
     assert_says(check(server(**container), **spec)["both roles"], expected)
+
+
+def test_offloading_kv_cache_needs_no_other_role(check):
+    offloading = ["--kv-transfer-config", '{"kv_connector":"OffloadingConnector","kv_role":"kv_both"}']
+    assert "both roles" not in check(server(**decode(transfer=offloading)))
 
 
 def test_the_example_for_prefill_and_decode_is_not_refused(check):

@@ -12,7 +12,9 @@ from drafttable_cli.kubectl.preflight.launch import Launch
 from drafttable_operator.workload import Workload
 from drafttable_vllm.drafters import HASHED_KEYS, MODEL_FREE
 
-CAUSE = "NIXL's handshake hashes a model drafter, so every request fails unless prefill and decode run the same one"
+PEER = re.compile("nixl|kv_producer|kv_consumer", re.IGNORECASE)
+"""The signs by which the plugin, too, tells another server from a cache that this one offloads to."""
+CAUSE = "With KV transfer, every request fails unless prefill and decode run the same model drafter"
 REMEDY = "Name the drafter in the --speculative-config of both roles and not in spec.speculative"
 
 
@@ -20,12 +22,14 @@ def same_drafter(case: Case, workload: Workload, launch: Launch) -> Answer | Non
     """None where KV transfer plays no part."""
     spec = case.resource.spec
     change = _change(spec.overrides, launch)
-    if not launch.has_kv_transfer:
+    has_peer = bool(PEER.search(launch.text))
+    is_own_cache = "kv_both" in launch.text and not has_peer and launch.shows_all_flags
+    if not launch.has_kv_transfer or is_own_cache:
         if change and not launch.shows_all_flags:
-            return "unknown", f"a script, a variable or a file may turn on KV transfer. If so: {CAUSE}. {REMEDY}"
+            return "unknown", f"a script, a variable or a file may turn on KV transfer. {CAUSE}. {REMEDY}"
         return None
     if change:
-        if not re.search("nixl", launch.text, re.IGNORECASE):
+        if not has_peer:
             return "unknown", f"spec.speculative {change}, and the connector may be NIXL. {CAUSE}. {REMEDY}"
         if launch.hides_drafter:
             return "unknown", f"spec.speculative may change a drafter that does not show. {CAUSE}. {REMEDY}"
