@@ -132,7 +132,7 @@ def test_the_step_path_does_no_io(scheduler, follower, run_dir):
     finally:
         sys.setprofile(None)
     assert follower.counter.counts()[1].steps == 50
-    assert callees <= {"builtins", "collections", "_collections", "_abc", "_functools", "_operator", "time", "sys"}
+    assert callees <= {"builtins", "collections", "_collections", "_abc", "_operator", "time", "sys"}
 
 
 def test_a_step_that_cannot_be_counted_still_reaches_vllm_and_is_reported(scheduler, follower, run_dir):

@@ -9,8 +9,6 @@ import uuid
 import weakref
 from collections import deque
 from collections.abc import Callable
-from functools import reduce
-from operator import add, attrgetter
 from typing import Any
 
 from drafttable.formats import Control, Problem, Report, Settings, Timing
@@ -26,8 +24,6 @@ SERVING_PERIOD_S = 0.5
 TUNING_PERIOD_S = 0.02
 PERIODS_KEPT = 4
 """A report repeats this many periods' timings, because the sidecar does not read every report."""
-
-_OUTPUTS = attrgetter("outputs")
 
 
 class Link:
@@ -66,7 +62,7 @@ class Link:
         follower = getattr(scheduler, "_drafttable", None)
         if follower is not None and follower.problem is None:
             try:
-                sent = None if by_client is None else reduce(add, map(_OUTPUTS, by_client.values()), [])
+                sent = None if by_client is None else _all_clients(by_client)
                 follower.counter.count(*args, *kwargs.values(), now=now, sent=sent, waited_s=waited_s)
             except Exception as error:
                 follower.problem = Problem("UnsupportedVllm", f"the plugin cannot count steps: {error!r}")
@@ -143,6 +139,13 @@ class Follower:
         if not control.cycle and (self._lookup is None or self._lookup.table != lookup.table):
             log(f"the table is now {lookup.table}")
         self._control, self._control_id, self._lookup = control, control.id, lookup
+
+
+def _all_clients(by_client: dict[int, Any]) -> list[Any]:
+    sent: list[Any] = []
+    for each in by_client.values():
+        sent += each.outputs
+    return sent
 
 
 def _steps_ahead(scheduler: Any) -> int:

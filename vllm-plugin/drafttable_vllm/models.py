@@ -13,10 +13,11 @@ Their graphs take any width. Other recurrent layers build on Mamba's, or are tak
 
 def check_layers(config: Any) -> Problem | None:
     """Mamba's layers assert the full draft width while a full graph is captured, and a table asks for narrower ones."""
-    model, mode = config.model_config, getattr(config.compilation_config, "cudagraph_mode", None)
+    model, mode = config.model_config, getattr(config.compilation_config, "cudagraph_mode", False)
+    has_full_graphs = hasattr(mode, "has_full_cudagraphs") and mode.has_full_cudagraphs()
     is_recurrent = model.is_hybrid or getattr(model, "is_attention_free", False)
     has_table = getattr(config.speculative_config, TABLE_KEY, None) is not None
-    if not (is_recurrent and has_table and hasattr(mode, "has_full_cudagraphs") and mode.has_full_cudagraphs()):
+    if not (is_recurrent and has_table and has_full_graphs):
         return None
     if any(getattr(model.hf_text_config, key, None) for key in LINEAR_ATTENTION_KEYS):
         return None
