@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -18,8 +19,8 @@ FROZEN_LOOKS = 5
 MOST_DISAGREEMENT = 0.02
 """vLLM's metrics overstate acceptance: they leave out trimmed guesses, and take guesses past a stop for hits. They
 stand while no position is off by more than this, which is half the smallest shift that the controller acts on."""
-DRAFTS_TO_COMPARE = 200
-"""The page and the plugin are read at different moments, so a handful of drafts may differ by chance."""
+DRAFTS_KEPT = 200
+"""The two are compared over at least this many drafts, however light the traffic."""
 KEPT_PER_LOOK = 0.95
 """The two are compared over about the last 20 looks."""
 
@@ -41,6 +42,7 @@ class Observer:
         self._scraped: Counts | None = None
         self._looks_behind = 0
         self._compared: tuple[Estimate, Estimate] | None = None
+        self._page_agrees = True
         self.source: Literal["metrics", "plugin"] | None = None
         self.stalled = False
 
@@ -74,29 +76,32 @@ class Observer:
         counts = from_plugin or Counts()
         # Counters that stand still while the engine verifies are not this engine's.
         if from_plugin and from_metrics and any(from_metrics.verified):
-            self._compare(from_plugin, from_metrics)
-            if self._page_agrees():
+            self._page_agrees = self._compare(from_plugin, from_metrics)
+            if self._page_agrees:
                 counts = dataclasses.replace(counts, accepted=from_metrics.accepted, verified=from_metrics.verified)
             self._looks_behind = 0
         elif scraped and any(counts.verified):
             self._looks_behind += 1
-        self.source = "metrics" if scraped and self._looks_behind < FROZEN_LOOKS and self._page_agrees() else "plugin"
+        self.source = "metrics" if scraped and self._looks_behind < FROZEN_LOOKS and self._page_agrees else "plugin"
         return counts
 
-    def _compare(self, from_plugin: Counts, from_metrics: Counts) -> None:
+    def _compare(self, from_plugin: Counts, from_metrics: Counts) -> bool:
+        """Whether the two agree, over this look and the last few."""
         empty = Estimate.from_prior([0] * len(from_plugin.verified), 0)
-        plugin, page = (each.scaled(KEPT_PER_LOOK, DRAFTS_TO_COMPARE) for each in self._compared or (empty, empty))
-        self._compared = (
-            plugin.plus(from_plugin.accepted, from_plugin.verified),
-            page.plus(from_metrics.accepted, from_metrics.verified),
-        )
+        plugin, page = (each.scaled(KEPT_PER_LOOK, DRAFTS_KEPT) for each in self._compared or (empty, empty))
+        plugin = plugin.plus(from_plugin.accepted, from_plugin.verified)
+        page = page.plus(from_metrics.accepted, from_metrics.verified)
+        self._compared = plugin, page
+        allowed = map(_allowed_disagreement, plugin.verified, from_plugin.verified, from_metrics.verified)
+        return all(abs(a - b) <= most for a, b, most in zip(plugin.rates(), page.rates(), allowed, strict=False))
 
-    def _page_agrees(self) -> bool:
-        if self._compared is None:
-            return True
-        plugin, page = self._compared
-        positions = zip(plugin.verified, plugin.rates(), page.rates(), strict=True)
-        return all(drafts < DRAFTS_TO_COMPARE or abs(a - b) <= MOST_DISAGREEMENT for drafts, a, b in positions)
+
+def _allowed_disagreement(compared: float, *in_this_look: int) -> float:
+    """The two are read at different moments, so up to a look's drafts at either end are in one and not the other."""
+    if round(compared) < DRAFTS_KEPT:
+        return 1
+    standard_error = 0.5 * math.sqrt(2 * max(in_this_look)) / compared  # That of a rate is largest at one half.
+    return MOST_DISAGREEMENT + 2 * standard_error
 
 
 def _progress(report: Report, before: _Progress | None, now: float) -> _Progress:

@@ -1,4 +1,6 @@
+import random
 from dataclasses import replace
+from itertools import accumulate
 
 import pytest
 
@@ -53,12 +55,16 @@ def test_metrics_that_leave_out_trimmed_guesses_give_way_to_the_plugin_until_the
     assert set(rates[20:39]) == {(0.5, "plugin")}
 
 
-def test_a_page_that_lags_the_plugin_is_still_sound():
-    observer, sources = Observer(), set()
-    for look in range(50):
-        steps = 100 * look + 45 * (look % 2)
-        observer.observe([report(100 * look)], page(steps, 2 * steps), look)
-        sources.add(observer.source)
+@pytest.mark.parametrize("per_look", [10, 500])
+def test_a_page_that_is_read_at_other_moments_than_the_plugin_is_still_sound(per_look):
+    draw, sources = random.Random(0), set()
+    for _ in range(20):
+        observer, hits = Observer(), list(accumulate((draw.random() < 0.5 for _ in range(31 * per_look)), initial=0))
+        for look in range(30):
+            drafts, later = look * per_look, look * per_look + draw.randrange(per_look // 2)
+            counted = replace(report(look), counts=Counts(look, 0, [hits[drafts]], [drafts]))
+            observer.observe([counted], page(hits[later], later), look)
+            sources.add(observer.source)
     assert sources == {"metrics"}
 
 
