@@ -14,6 +14,7 @@ import random
 import statistics
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 from drafttable.joblog import LoadRange
@@ -30,7 +31,7 @@ DRIFT = 0.005
 SLOW_BOOT = (1.1, 1.45)
 """The upper end is the worst that was seen, on a busy CPU."""
 NEAR_TIE = (-0.03, 0.05)
-"""By how much more the table truly loses than its best rival."""
+"""By how much more an option truly loses than its best rival."""
 
 
 class Result(NamedTuple):
@@ -39,6 +40,7 @@ class Result(NamedTuple):
     table_loses: bool
     boots: int
     seconds_a_boot: float
+    """Of load, on the simulated clock."""
 
 
 def scenario(seed: int) -> Scenario:
@@ -57,16 +59,17 @@ def scenario(seed: int) -> Scenario:
     return Scenario.of(made, load_range, seed)
 
 
-def near_tie(plain: Scenario, chance: random.Random) -> Scenario:
-    """With whatever cost of having a table brings it that close to its best rival, if any cost does."""
+def near_tie(plain: Scenario, option: str, form: str, chance: random.Random) -> Scenario:
+    """With the steps of one option just so much slower or faster that it comes close to its best rival."""
 
     def behind(changed: Scenario) -> float:
         regrets = changed.regrets()
-        return regrets.pop("Table") - min(regrets.values())
+        return regrets.pop(option) - min(regrets.values())
 
     wanted = chance.uniform(*NEAR_TIE)
-    costly = (plain.with_time_factors(table=1 + permille / 1000) for permille in range(1000))
-    return next(each for each in costly if behind(each) >= wanted)
+    # A table makes no step faster.
+    factors = (permille / 1000 for permille in itertools.count(1000 if form == "table" else 200))
+    return next(each for factor in factors if behind(each := plain.with_time_factors(**{form: factor})) >= wanted)
 
 
 def cases(plain: Scenario, chance: random.Random) -> Iterator[tuple[str, Scenario, list[float]]]:
@@ -75,7 +78,8 @@ def cases(plain: Scenario, chance: random.Random) -> Iterator[tuple[str, Scenari
     one_slow = chance.sample([1, 1, chance.uniform(*SLOW_BOOT)], 3)
     yield "A table costs nothing", plain, []
     yield "It costs 30% to 43%", costly, []
-    yield "It costs enough for a near tie", near_tie(plain, chance), []
+    yield "It costs enough for a near tie", near_tie(plain, "Table", "table", chance), []
+    yield "A near tie with no speculation", near_tie(plain, "NoSpeculation", "off", chance), []
     yield "No cost, one slow boot", plain, one_slow
     yield "30% to 43%, one slow boot", costly, one_slow
 
@@ -89,6 +93,11 @@ def run(case: Scenario, slowed: list[float], chance: random.Random) -> Result:
         boots=len(done.servers),
         seconds_a_boot=statistics.fmean(server.simulated.now for server in done.servers),
     )
+
+
+def run_world(seed: int) -> dict[str, Result]:
+    chance = random.Random(f"cases {seed}")
+    return {name: run(case, slowed, chance) for name, case, slowed in cases(scenario(seed), chance)}
 
 
 def show(name: str, results: list[Result]) -> bool:
@@ -105,7 +114,7 @@ def show(name: str, results: list[Result]) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--worlds", type=int, default=60, help="engines with their traffic; each gets five runs")
+    parser.add_argument("--worlds", type=int, default=60, help="engines with their traffic; each gets six runs")
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     args = parser.parse_args()
     if args.worlds < 1:
@@ -113,10 +122,11 @@ def main() -> int:
 
     by_case: dict[str, list[Result]] = {}
     by_prompts: dict[tuple[int, int], list[Result]] = {}
-    for seed in range(args.first_seed, args.first_seed + args.worlds):
-        chance = random.Random(f"cases {seed}")
-        for name, case, slowed in cases(scenario(seed), chance):
-            result = run(case, slowed, chance)
+    seeds = range(args.first_seed, args.first_seed + args.worlds)
+    with ProcessPoolExecutor() as pool:
+        worlds = list(pool.map(run_world, seeds))
+    for seed, named in zip(seeds, worlds, strict=True):
+        for name, result in named.items():
             by_case.setdefault(name, []).append(result)
             by_prompts.setdefault(PROMPT_TOKENS[seed % len(PROMPT_TOKENS)], []).append(result)
             if result.loss is None or result.loss > TARGET_LOSS:

@@ -43,8 +43,8 @@ def _verdict(profile: Profile) -> list[str]:
     for load in verdict.loads:
         rivals = (f"{load.mean('Table') / load.mean(each):.2f}x {verdict.name(each)}" for each in OPTIONS[1:])
         lines.append(
-            f"            at {load.concurrency} open: the table gave {load.mean('Table'):.0f} tokens/s, "
-            + ", ".join(rivals)
+            f"            at {load.concurrency} open: the table gave {load.mean('Table'):.0f} tokens/s "
+            f"(±{verdict.error(load, 'Table'):.1%}), {', '.join(rivals)}"
         )
     return lines
 

@@ -125,9 +125,13 @@ class _WorstLosses:
 
         rates = np.array([[draw(load, option) for load in loads] for option in OPTIONS])
         self._drawn = dict(zip(OPTIONS, (1 - rates / rates.max(axis=0)).max(axis=1), strict=True))
+        deficits = (1 - rates[OPTIONS.index("Table")] / rates[OPTIONS.index("Fixed")]).mean(axis=0)
+        self.table_trails = bool(deficits.mean() > TIE and np.quantile(deficits, 1 - LIKELY) > 0)
+        """Whether it is clearly slower than the fixed length over all loads, which is surer than the worst one."""
 
     def leader(self) -> Option:
-        return min(OPTIONS, key=lambda option: self.measured[option] - TIE * (option == "Table"))
+        head_start = {"Table": 0 if self.table_trails else TIE}
+        return min(OPTIONS, key=lambda option: self.measured[option] - head_start.get(option, 0))
 
     def excess(self, option: Option, rival: Option, confidence: float = LIKELY) -> float:
         """The most by which the option's loss could exceed the rival's."""
@@ -174,7 +178,7 @@ def _is_tie(losses: _WorstLosses) -> bool:
     """Neither the table nor the fixed length is clearly ahead of the other, and it is clear that speculation pays."""
     if losses.clearly_beats("Table", "Fixed") or not losses.clearly_beats("Table", "NoSpeculation"):
         return False
-    return losses.leader() == "Table" or not losses.clearly_beats("Fixed", "Table")
+    return losses.leader() == "Table" or not (losses.table_trails or losses.clearly_beats("Fixed", "Table"))
 
 
 def _name(option: Option, fixed_length: int) -> str:

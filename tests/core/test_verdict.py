@@ -33,6 +33,8 @@ def loads(*rows, noise=0.001):
         ([(97, 100, 60), (490, 500, 400), (900, 700, 850)], "Table"),
         ([(99.5, 100, 60)], "Table"),
         ([(97, 100, 60)], "Fixed"),
+        # The worst losses are within the noise of each other, but the table is slower nearly everywhere.
+        ([(96, 100, 60), (480, 500, 300), (768, 800, 500), (900, 870, 600)], "Fixed"),
     ],
 )
 def test_the_smallest_worst_case_loss_wins_and_a_tie_goes_to_the_table(rows, outcome):

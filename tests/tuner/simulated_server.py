@@ -64,6 +64,10 @@ class World:
     """Every prompt starts with the same ones."""
     time_factors: dict[str, float] = field(default_factory=lambda: {"table": 1, "fixed": 1, "off": 0.95})
     """By the form that the engine booted in."""
+    acceptance_factors: dict[str, float] = field(default_factory=dict)
+    """Likewise."""
+    overcounts: bool = False
+    """The engine's counters take in the guesses past the end of an answer."""
 
 
 @dataclass(slots=True)
@@ -82,13 +86,15 @@ class Engine:
     def __init__(self, world, form, table, chance, time_factor):
         self.world, self.random, self.time_factor = world, chance, time_factor
         self.lengths, self.has_drafter = table.lengths(len(world.step_ms[0])), form != "off"
+        self.acceptance_factor = world.acceptance_factors.get(form, 1)
+        self.ends = random.Random(chance.random())
         self.waiting, self.running, self.cached = deque(), [], set()
         self.now, self.batch_size, self.decode_steps = 0.0, 0, []
         self.steps = self.tokens = self.prefilled = 0
         self.accepted, self.offered = ([0] * len(world.step_ms) for _ in range(2))
 
     def add(self, prompt, salt, limit, on_end):
-        own_end = self.world.prompts[prompt].answer_tokens * self.random.lognormvariate(0, 0.3)
+        own_end = self.world.prompts[prompt].answer_tokens * self.ends.lognormvariate(0, 0.3)
         left = max(round(min(limit, own_end)), 1)
         self.waiting.append(_Request(prompt, salt, left, on_end, self.now + TURNAROUND_S))
 
@@ -145,13 +151,15 @@ class Engine:
         got = 1
         if request.drafted:
             chance = self.world.prompts[request.prompt].chance * math.exp(-request.sent / FADING_TOKENS)
-            while got <= request.drafted and got < request.left and self.random.random() < chance:
+            most = request.drafted + 1 if self.world.overcounts else min(request.drafted + 1, request.left)
+            while got < most and self.random.random() < self.acceptance_factor * chance:
                 got += 1
             self.offered[request.drafted] += 1
             self.accepted[got - 1] += 1
+        self.tokens += got
+        got = min(got, request.left)
         request.left -= got
         request.sent += got
-        self.tokens += got
 
     def counts(self):
         def at_least(histogram):
@@ -202,7 +210,7 @@ class Server:
             period, steps, engine.decode_steps = next(self._periods), engine.decode_steps, []
             timings = [Timing(period, length, size, 0, 1, 0, ms, ms) for length, size, ms in steps]
             batch_size = engine.batch_size if engine.running or engine.waiting else 0
-            self._report = Report("", 0, self.engine, engine.counts(), engine.now, batch_size, timings=timings)
+            self._report = Report("", period, self.engine, engine.counts(), engine.now, batch_size, timings=timings)
         return self._report
 
 
@@ -220,8 +228,9 @@ class Launcher:
         yield self.servers[-1]
 
 
-def closed_loop(world, form, table, concurrency, answers, chance):
-    """The engine after that many answers, and the tokens per second that clients got once it had settled."""
+def true_rate(world, form, table, concurrency, answers, seed):
+    """The tokens per second that clients get over that many answers. With one seed, the answers are equally long."""
+    chance = random.Random(seed)
     engine = Engine(world, form, table, chance, 1)
     numbers, ends, size = itertools.count(), [], len(world.prompts)
 
@@ -239,7 +248,7 @@ def closed_loop(world, form, table, concurrency, answers, chance):
     while len(ends) <= settled + answers:
         engine.step()
     (start_s, start_tokens), (end_s, end_tokens) = ends[settled], ends[settled + answers]
-    return engine, (end_tokens - start_tokens) / (end_s - start_s)
+    return (end_tokens - start_tokens) / (end_s - start_s)
 
 
 @dataclass(frozen=True)
@@ -265,7 +274,7 @@ class Scenario:
             # Options that do the same at a load have the same truth there, to the last digit.
             key = form == "off", load, tuple(table.lengths(load)[3 * (load - 1) // 4 :])
             if key not in known:
-                known[key] = closed_loop(world, form, table, load, truth_answers, chance)[1]
+                known[key] = true_rate(world, form, table, load, truth_answers, seed)
             return known[key]
 
         tables = {"table": table, "fixed": fixed, "off": Table.constant(0, 1)}
@@ -282,14 +291,15 @@ class Scenario:
         worst = [max(1 - rate / most for rate, most in zip(row, best, strict=True)) for row in rates]
         return {name: loss - min(worst) for name, loss in zip(("Table", "Fixed", "NoSpeculation"), worst, strict=True)}
 
-    def verify(self, seed, drift):
+    def verify(self, seed, drift, request=None, **options):
         """The profile after the tuner's real verification, and the servers that it booted."""
         shared = [0] * self.world.shared_tokens
         prompts = [shared + [index] * (each.tokens - len(shared)) for index, each in enumerate(self.world.prompts)]
-        workload = Workload(prompts, Sampling(max_tokens=MAX_TOKENS), 40960, 0, [])
+        request = (request or Request(sampling=Sampling(max_tokens=MAX_TOKENS))).replace(load_range=self.load_range)
+        workload = Workload(prompts, request.sampling, 40960, 0, [])
         launcher, tracker = Launcher(self.world, seed, drift), Tracker([], 1, lambda _: None)
-        profile = asyncio.run(verify(launcher, Request(load_range=self.load_range), self.profile, workload, tracker))
-        return SimpleNamespace(verdict=profile.verdict, servers=launcher.servers)
+        profile = asyncio.run(verify(launcher, request, self.profile, workload, tracker, **options))
+        return SimpleNamespace(profile=profile, verdict=profile.verdict, servers=launcher.servers)
 
 
 def world(seed, prompt_tokens, engine="h100-qwen3-32b-tp2-eagle3", **traffic):

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -131,8 +132,10 @@ class Accounts:
         mean_square = sum((2 * position + 1) * rate for position, rate in enumerate(rates))
         drafts = sum(each.whole.verified[0] for each in measurements if each.whole.verified)
         from_luck = max(mean_square - sum(rates) ** 2, 0) * drafts / predicted**2
-        prompts = len({index for each in measurements for index in each.prompt_indices})
-        from_prompts = PROMPT_SPREAD**2 * (1 / prompts - 1 / len(self._workload.prompts))
+        # This is 0 if every prompt of the sample was sent equally often.
+        sent = Counter(index for each in measurements for index in each.prompt_indices)
+        unevenness = sum(times**2 for times in sent.values()) / sent.total() ** 2 - 1 / len(self._workload.prompts)
+        from_prompts = PROMPT_SPREAD**2 * max(unevenness, 0)
         return _Acceptance(accepted / predicted, math.sqrt(from_luck + from_prompts))
 
     def _predicted(self, counts: Counts) -> float:

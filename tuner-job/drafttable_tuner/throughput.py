@@ -138,10 +138,12 @@ class _ClosedLoop:
         last = await server.wait(self._observe)
 
         give_up_at = last.stepped_at + MOST_S_PER_LOAD
-        await server.wait(lambda report: all(asker.done() for asker in askers) or report.stepped_at > give_up_at)
+        drained = await server.wait(
+            lambda report: all(asker.done() for asker in askers) or report.stepped_at > give_up_at
+        )
         all_answered = self._answered == len(self._sent)
         await server.client.cancel(askers)
-        ended = await server.wait(lambda report: report.batch_size == 0)
+        ended = await server.wait(lambda report: report.batch_size == 0 and report.written_at > drained.written_at)
 
         whole = ended.counts.since(idle.counts)
         filling = max((timing.period for timing in full.timings), default=0)

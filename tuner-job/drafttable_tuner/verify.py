@@ -187,12 +187,18 @@ class _Verification:
 
     async def _within_deadline(self, purpose: str, settings: Settings) -> _Run:
         """Fails while there is still time to stop the server and hand in the profile."""
-        deadline_s = self._request.deadline_seconds
-        left_s = deadline_s and max(deadline_s - self._tracker.spent_s - GRACE_S, 0)
+        if not (deadline_s := self._request.deadline_seconds):
+            return await self._boot(purpose, settings)
+        boot = asyncio.ensure_future(self._boot(purpose, settings))
+        # Not `wait_for`: from Python 3.12 it takes the launcher's own kind of cancellation for somebody else's.
         try:
-            return await asyncio.wait_for(self._boot(purpose, settings), left_s)
-        except asyncio.TimeoutError:
-            raise TuningError("DeadlineExceeded", f"the deadline of {deadline_s:.0f} s came too near") from None
+            await asyncio.wait([boot], timeout=max(deadline_s - self._tracker.spent_s - GRACE_S, 0))
+        finally:
+            boot.cancel()
+            await asyncio.wait([boot])
+        if boot.cancelled():
+            raise TuningError("DeadlineExceeded", f"the deadline of {deadline_s:.0f} s came too near")
+        return boot.result()
 
     async def _boot(self, purpose: str, settings: Settings) -> _Run:
         self._tracker.begin("Booting")
