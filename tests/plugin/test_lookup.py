@@ -50,6 +50,11 @@ def test_a_long_wavering_never_flaps_and_ends_on_the_side_where_the_batch_mostly
     assert [length for length, _ in runs(uneven[size] for size in [64, 65, 65, 65] * 500)] == [3, 1]
 
 
+def test_a_full_batch_gets_its_length_at_once_and_keeps_it_while_seats_are_refilled():
+    lookup = Lookup(Control(Table.parse([[1, 254, 3], [255, 256, 1]]), hysteresis=4), ENGINE)
+    assert [lookup[size] for size in (200, 256, 253, 256)] == [3, 1, 1, 1]
+
+
 def test_hysteresis_does_not_swallow_small_ranges():
     lookup = Lookup(Control(Table.parse([[1, 1, 3], [2, 8, 1]]), hysteresis=4), ENGINE)
     assert [lookup[size] for size in (1, 2, 1)] == [3, 1, 3]

@@ -71,6 +71,8 @@ class Lookup:
     def _near(self, size: int, reach: dict[int, int]) -> frozenset[int]:
         # At a batch of 3, a margin of 4 would swallow whole ranges.
         margin = max(0, min(self._hysteresis, size // 4))
+        if size == self._top:  # A full batch has a queue behind it, so it is there to stay.
+            margin = 0
         nearby = set(self._lengths[size - margin : size + margin + 1])
         return frozenset(length for length in nearby if size <= reach[length])
 
