@@ -245,7 +245,7 @@ spec:
                   verify:
                     default: true
                     description: Measure the table against a fixed length and no speculation, and apply the winner.
-                      It costs two more boots, or three if larger graphs are worth a try.
+                      It costs two more boots, and up to five more for larger graphs or a close result.
                     type: boolean
                   loadRange:
                     description: The loads that matter, in open requests per replica. The verdict looks at no others.

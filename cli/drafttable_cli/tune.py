@@ -39,9 +39,7 @@ from drafttable_vllm.install import environment, install
     show_default=True,
     help="Measure no larger batch.",
 )
-@click.option(
-    "--verify/--no-verify", default=True, help="Measure the table against its rivals (2 more boots, or a few)."
-)
+@click.option("--verify/--no-verify", default=True, help="Measure the table against its rivals (2-7 more boots).")
 @click.option("--min-load", type=click.IntRange(1), help="The verdict ignores fewer open requests than this.")
 @click.option("--max-load", type=click.IntRange(1), help="The verdict ignores more open requests than this.")
 @click.option("--allow-length-zero", is_flag=True, help="Consider length 0 on hybrid and Mamba models too.")

@@ -183,7 +183,7 @@ class Tuning(Strict):
     verify: bool = Field(
         default=True,
         description="Measure the table against a fixed length and no speculation, and apply the winner. "
-        "It costs two more boots, or three if larger graphs are worth a try.",
+        "It costs two more boots, and up to five more for larger graphs or a close result.",
     )
     load_range: Annotated[
         LoadRange, Field(json_schema_extra=rules(("!has(self.max) || self.min <= self.max", "max is below min")))
