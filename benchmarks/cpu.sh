@@ -16,11 +16,13 @@ bench() {
 }
 
 [ $# -gt 0 ] || set -- 0.35.0 0.31.0
+export VLLM_VERSION
 for VLLM_VERSION in "$@"; do
-  export VLLM_VERSION
-  name=cpu-${VLLM_VERSION%.*}
-  bench "$name" --policies drafttable,drafttable-no-profile,fixed,fixed1-plain --repeats 7 --seconds 3.5 --warm-up 20
-  bench "$name-scenarios" --profile "$CACHE/bench/$name.json" --scenarios jumping,poisson,bursty,mistuned,switch,long \
-    --policies drafttable,fixed1,fixed2,fixed3 --repeats 1 --seconds 3 --warm-up 4 --recover-seconds 15 \
-    --long-tokens 96 --switch-prompts "$TINY_UNFAMILIAR"
+  bench "cpu-${VLLM_VERSION%.*}" --policies drafttable,drafttable-no-profile,fixed,fixed1-plain \
+    --repeats 7 --seconds 3 --warm-up 20
+done
+for VLLM_VERSION in "$@"; do
+  bench "cpu-${VLLM_VERSION%.*}-scenarios" --profile "$CACHE/bench/cpu-${VLLM_VERSION%.*}.json" \
+    --scenarios jumping,poisson,bursty,mistuned,switch,long --policies drafttable,fixed1,fixed2,fixed3 \
+    --repeats 1 --seconds 3 --warm-up 4 --recover-seconds 15 --long-tokens 96 --switch-prompts "$TINY_UNFAMILIAR"
 done
