@@ -13,12 +13,9 @@ case $#:$NAME in
     ;;
   1:cpu-vllm)
     context=/src/hack/cpu-vllm
-    sources=("$ROOT"/hack/cpu-vllm/{Dockerfile,packages.sh,slim.sh,strip_elf.py,fetch_model.py,shim})
+    sources=("$ROOT"/hack/cpu-vllm/{Dockerfile,image.sh,packages.sh,slim.sh,strip_elf.py,shim,tiny})
     options=(--no-cache --build-arg UV_CACHE_DIR=/host/uv-cache --build-arg PIP_FIND_LINKS=/host/wheels
       --build-arg SSL_CERT_FILE=/host/ca.crt)
-    for name in HF_ENDPOINT HF_HUB_DISABLE_XET HF_HUB_DOWNLOAD_TIMEOUT HF_HUB_ETAG_TIMEOUT; do
-      [ -z "${!name:-}" ] || options+=(--build-arg "$name=${!name}")
-    done
     ;;
   *) die "usage: image.sh drafttable|cpu-vllm" ;;
 esac
