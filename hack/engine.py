@@ -12,6 +12,8 @@ VERSIONS = ("0.35.0", "0.31.0")
 DRAFTER = json.dumps({"method": "eagle3", "model": str(TINY / "drafter"), "num_speculative_tokens": 3})
 FAMILIAR = TINY / "familiar.jsonl"
 """Prompts whose answers the drafter predicts well."""
+ACCEPTANCE = (0.75, 0.54, 0.38)
+"""On those at temperature 0, by the design of cpu-vllm/tiny/language.py."""
 UNFAMILIAR = TINY / "unfamiliar.jsonl"
 """Prompts whose answers it predicts badly."""
 

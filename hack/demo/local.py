@@ -9,19 +9,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-import yaml
-
-from hack.demo.kubectl import DEMO, ROOT, until
-from hack.demo.story import say
-from hack.demo.traffic import CREATIVE, REPETITIVE, Traffic, drafted_per_step, fetch
+from drafttable.table import Table
+from hack import engine
+from hack.demo import server
+from hack.demo.kubectl import ROOT, until
+from hack.demo.story import PRETEND, is_corrected, say
+from hack.demo.traffic import SHIFT_LOAD, Traffic, drafted_per_step, fetch, greedy
 
 DRAFTTABLE = str(ROOT / ".venv/bin/drafttable")
-SPEC = yaml.safe_load((DEMO / "drafttable.yaml").read_text())["spec"]
-TUNE_FLAGS = ["--prompts", str(DEMO / "prompts.jsonl"), "--temperature=0", "--max-tokens=48", "--allow-noise"]
-SERVE_FLAGS = [
-    f"--window-steps={SPEC['adaptation']['windowSteps']}",
-    f"--prior-weight={SPEC['adaptation']['priorWeight']}",
-]
+ADAPTATION = server.draft_table()["spec"]["adaptation"]
+TUNE_FLAGS = [f"--prompts={engine.FAMILIAR}", "--temperature=0", "--max-tokens=64"]
+SERVE_FLAGS = [f"--window-steps={ADAPTATION['windowSteps']}", f"--prior-weight={ADAPTATION['priorWeight']}"]
 
 
 _reserved = []
@@ -33,20 +31,6 @@ def free_port():
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     holder.bind(("127.0.0.1", 0))
     return holder.getsockname()[1]
-
-
-def vllm_command(port):
-    """The demo's model server, with the drafter that its DraftTable names."""
-    [container] = yaml.safe_load((DEMO / "model-server.yaml").read_text())["spec"]["template"]["spec"]["containers"]
-    speculative = f"--speculative-config={json.dumps(SPEC['speculative'])}"
-    return [
-        str(ROOT / "hack/cpu-vllm/vllm"),
-        "serve",
-        *container["args"],
-        speculative,
-        "--host=127.0.0.1",
-        f"--port={port}",
-    ]
 
 
 @contextlib.contextmanager
@@ -75,24 +59,26 @@ def serving(flags, command, port, **options):
 
 def main():
     port = free_port()
+    command = engine.command(port, f"--speculative-config={engine.DRAFTER}")
+    familiar, unfamiliar = greedy(engine.FAMILIAR.read_text()), greedy(engine.UNFAMILIAR.read_text())
     with (
         tempfile.TemporaryDirectory() as out,
         Path(os.environ["DRAFTTABLE_CACHE"], "logs/demo-vllm.log").open("w") as log,
     ):
-        say("drafttable tune: booting real vLLM on the CPU and measuring it")
-        tune = [DRAFTTABLE, "tune", "--no-verify", "--out", out, *TUNE_FLAGS, "--", *vllm_command(port)]
-        if code := subprocess.call(tune):
+        say(PRETEND)
+        say("drafttable tune: measuring the server, then comparing its table with a fixed length and no speculation")
+        if code := subprocess.call([DRAFTTABLE, "tune", "--out", out, *TUNE_FLAGS, "--", *command]):
             sys.exit(code)
         say(f"drafttable serve: the same server with the plugin and the controller (its output is in {log.name})")
-        server = serving(["--profile", out, *SERVE_FLAGS], vllm_command(port), port, stdout=log, stderr=log)
-        with server as (url, status), Traffic(url, REPETITIVE) as traffic:
-            tuned = status()["table"]
-            say(f"Repetitive traffic: table {tuned}, {drafted_per_step(url, 30):.1f} guesses per request and step")
-            say("Shifting to creative traffic, where the drafter is mostly wrong")
-            traffic.requests = CREATIVE
-            until(lambda: status()["table"][-1][2] <= 1, "a correction", 900)
-            say(f"Corrected to {status()['table']}: {status()['changes'][-1]['reason']}")
-            say(f"vLLM's counters now show {drafted_per_step(url, 30):.1f} guesses per request and step")
+        served = serving(["--profile", out, *SERVE_FLAGS], command, port, stdout=log, stderr=log)
+        with served as (url, status), Traffic(url, familiar, SHIFT_LOAD) as traffic:
+            say(f"Keeping {SHIFT_LOAD} requests open, like the sample. The table is {Table.parse(status()['table'])}")
+            say(f"vLLM's counters show {drafted_per_step(url, 100):.1f} guesses per request and step")
+            say("Shifting to unfamiliar prompts, where the drafter is mostly wrong")
+            traffic.requests = unfamiliar
+            until(lambda: is_corrected(status()["table"]), "a correction", 900)
+            say(f"Corrected to {Table.parse(status()['table'])}: {status()['changes'][-1]['reason']}")
+            say(f"vLLM's counters now show {drafted_per_step(url, 100):.1f} guesses per request and step")
         say(f"Done: {traffic.answered} requests answered, {len(traffic.failures)} failed")
     sys.exit(bool(traffic.failures))
 

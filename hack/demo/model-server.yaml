@@ -1,4 +1,4 @@
-# A model server in the shape of llm-d's optimized-baseline guide, but small enough for a CPU.
+# A model server in the shape of llm-d's optimized-baseline guide, but with a tiny model on a pretend device.
 # Like the guide's, it has no speculative flag.
 apiVersion: apps/v1
 kind: Deployment
@@ -10,7 +10,7 @@ spec:
     matchLabels: &labels
       llm-d.ai/guide: optimized-baseline
       llm-d.ai/role: decode
-      llm-d.ai/model: SmolLM2-135M-Instruct
+      llm-d.ai/model: tiny
   template:
     metadata:
       labels: *labels
@@ -23,23 +23,25 @@ spec:
           image: localhost/cpu-vllm:dev
           imagePullPolicy: IfNotPresent
           command: [vllm, serve]
-          args:
-            - HuggingFaceTB/SmolLM2-135M-Instruct
-            - --served-model-name=smol
+          args:  # The same as in hack/cpu-vllm/tiny-vllm.
+            - /opt/tiny/target
+            - --served-model-name=tiny
             - --dtype=float32
-            - --enforce-eager
-            - '--compilation-config={"custom_ops":["none"]}'
-            - --max-model-len=1024
-            - --max-num-seqs=4
+            - '--compilation-config={"custom_ops":["none"],"mode":0,"cudagraph_mode":"FULL_DECODE_ONLY"}'
+            - --max-model-len=512
+            - --max-num-seqs=8
+            - --max-num-batched-tokens=512
             - --block-size=32
-            - --kv-cache-memory-bytes=536870912
+            - --kv-cache-memory-bytes=16777216
+          env:
+            - {name: PRETEND_DEVICE_LOG, value: /tmp/steps.jsonl}
           ports:
             - {name: modelserver, containerPort: 8000}
           resources:
-            requests: {cpu: 200m, memory: 2Gi}
+            requests: {cpu: 500m, memory: 1Gi}
             limits: {cpu: "2", memory: 6Gi}
-          startupProbe: {httpGet: {path: /v1/models, port: modelserver}, periodSeconds: 2, failureThreshold: 300}
-          readinessProbe: {httpGet: {path: /v1/models, port: modelserver}, timeoutSeconds: 5}
+          startupProbe: {httpGet: {path: /v1/models, port: modelserver}, periodSeconds: 1, failureThreshold: 600}
+          readinessProbe: {httpGet: {path: /v1/models, port: modelserver}, periodSeconds: 2, timeoutSeconds: 5}
           livenessProbe: {httpGet: {path: /health, port: modelserver}, timeoutSeconds: 5}
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           volumeMounts:

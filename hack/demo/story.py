@@ -7,19 +7,25 @@ import subprocess
 import sys
 import time
 
-import yaml
-
+from drafttable.table import Table
+from hack import engine
+from hack.demo import server
 from hack.demo.kubectl import DEMO, IMAGE, ROOT, CommandError, Namespace, run, until
-from hack.demo.traffic import CREATIVE, REPETITIVE, Traffic, drafted_per_step
+from hack.demo.traffic import SHIFT_LOAD, Traffic, drafted_per_step, greedy
 
 NAMESPACE = "drafttable-demo"
-SERVER = "deployment/optimized-baseline-cpu-vllm-decode"
+SERVER = f"deployment/{server.NAME}"
 STARTED = time.monotonic()
+PRETEND = f"vLLM and the EAGLE-3 drafter are real, but every speed here is that of a {engine.costs.NAME}, not of a GPU"
 
 
 def say(text):
     minutes, seconds = divmod(int(time.monotonic() - STARTED), 60)
     print(f"[{minutes}:{seconds:02}] {text}", flush=True)
+
+
+def is_corrected(ranges):
+    return Table.parse(ranges).length_at(SHIFT_LOAD) <= 1
 
 
 def show(site, *args):
@@ -32,7 +38,7 @@ def follow(site, describe, done, seconds):
 
     def check():
         nonlocal last
-        if not (status := site.status("smol")):
+        if not (status := site.status("tiny")):
             return False
         if status["Degraded"]["status"] == "True":
             sys.exit(f"The demo cannot go on: {status['Degraded']['message']}")
@@ -62,17 +68,16 @@ def deploy(site, image, server_image):
     has_crd = site.get("crd", "drafttables.drafttable.dev")
     owner = has_crd and has_crd["metadata"].get("annotations", {}).get("meta.helm.sh/release-namespace")
     site.install("--create-namespace", f"--set=crds.install={not has_crd or owner == NAMESPACE}".lower(), image=image)
-    say("Starting a model server: real vLLM on the CPU, with no speculation")
-    site.kubectl("delete", "drafttable/smol", SERVER, "configmap/sample-prompts", "--ignore-not-found")
-    server = yaml.safe_load((DEMO / "model-server.yaml").read_text())
-    server["spec"]["template"]["spec"]["containers"][0]["image"] = server_image
-    site.apply(server)
-    site.kubectl("create", "configmap", "sample-prompts", f"--from-file={DEMO / 'prompts.jsonl'}")
-    site.kubectl("rollout", "status", SERVER, "--timeout=15m")
+    say("Starting a model server: real vLLM with a tiny model, and no speculation")
+    site.kubectl("delete", "drafttable/tiny", SERVER, "configmap/sample-prompts", "--ignore-not-found")
+    server.deploy(site, image=server_image)
 
 
 def tune(site):
-    say("Applying a DraftTable. A Job boots a copy of the server and measures it")
+    say(
+        "Applying a DraftTable. A Job boots a copy of the server and measures it, then compares its table"
+        " with a fixed length and with no speculation"
+    )
     site.kubectl("apply", "-f", DEMO / "drafttable.yaml")
     follow(
         site,
@@ -84,29 +89,34 @@ def tune(site):
     say("Restarting the server, as the status asks. Its new pod gets the plugin and the sidecar")
     site.kubectl("rollout", "restart", SERVER)
     site.kubectl("rollout", "status", SERVER, "--timeout=15m")
-    site.kubectl("wait", "drafttable/smol", "--for=condition=Ready", "--timeout=5m")
+    site.kubectl("wait", "drafttable/tiny", "--for=condition=Ready", "--timeout=5m")
     show(site, "get", "drafttable")
 
 
-def shift(site):
-    pod = site.status("smol")["replicas"][0]["name"]
+def shift(site, picture):
+    pod = site.status("tiny")["replicas"][0]["name"]
+
+    familiar, unfamiliar = (greedy(server.prompts(site, pod, kind)) for kind in ("familiar", "unfamiliar"))
 
     def learned(status):
         replica = status["replicas"][0]
-        return f"acceptance {replica.get('acceptance')}, table {replica.get('table')}"
+        return f"acceptance {replica.get('acceptance')}, table {Table.parse(status['liveTable'])}"
 
-    with forwarded(site, pod) as url, Traffic(url, REPETITIVE) as traffic:
-        say("Sending traffic like the sample: repetitive, so the drafter is mostly right")
-        say(f"  vLLM's counters: {drafted_per_step(url, 30):.1f} guesses per request and step")
-        say("Shifting to creative traffic, where the drafter is mostly wrong")
-        traffic.requests = CREATIVE
-        follow(site, learned, lambda status: status["liveTable"][-1][2] <= 1, 900)
-        say(f"  vLLM's counters: {drafted_per_step(url, 30):.1f} guesses per request and step")
+    with forwarded(site, pod) as url, Traffic(url, familiar, SHIFT_LOAD) as traffic:
+        say(f"Keeping {SHIFT_LOAD} requests open. They are like the sample, so the drafter is mostly right")
+        say(f"  vLLM's counters: {drafted_per_step(url, 100):.1f} guesses per request and step")
+        say("Shifting to unfamiliar prompts, where the drafter is mostly wrong")
+        traffic.requests = unfamiliar
+        follow(site, learned, lambda status: is_corrected(status["liveTable"]), 900)
+        say(f"  vLLM's counters: {drafted_per_step(url, 100):.1f} guesses per request and step")
         print(
             f"\n$ kubectl drafttable status\n{run(ROOT / '.venv/bin/kubectl-drafttable', 'status', *site.command[1:])}"
         )
+        if picture:
+            run(sys.executable, "-m", "hack.picture", *site.command[1:])
     restarts = sum(each["restartCount"] for each in site.get("pod", pod)["status"]["containerStatuses"])
     say(f"Done: {traffic.answered} requests answered, {len(traffic.failures)} failed, {restarts} restarts")
+    say(PRETEND)
     return not traffic.failures
 
 
@@ -115,12 +125,14 @@ def main():
     parser.add_argument("--context")
     parser.add_argument("--image", default=IMAGE)
     parser.add_argument("--server-image", default="localhost/cpu-vllm:dev")
+    parser.add_argument("--picture", action="store_true", help="redraw docs/status.svg at the end")
     args = parser.parse_args()
     site = Namespace(NAMESPACE, args.context)
+    say(PRETEND)
     try:
         deploy(site, args.image, args.server_image)
         tune(site)
-        sys.exit(0 if shift(site) else 1)
+        sys.exit(0 if shift(site, args.picture) else 1)
     except (CommandError, TimeoutError) as error:
         sys.exit(f"The demo cannot go on: {error}")
     except KeyboardInterrupt:

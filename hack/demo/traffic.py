@@ -10,8 +10,10 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 LONGEST_RUN_S = 1800
+SHIFT_LOAD = 6
+"""At this batch size the pretend device is fastest with length 2 on familiar prompts, and with 1 on unfamiliar ones."""
 
-# The answers to these copy the conversation, so the n-gram drafter is nearly always right.
+# Real text. The answers to these copy the conversation, so the n-gram drafter is nearly always right.
 REPETITIVE = [
     json.loads(line) | {"temperature": 0, "max_tokens": 48}
     for line in Path(__file__).with_name("prompts.jsonl").read_text().splitlines()
@@ -23,6 +25,11 @@ CREATIVE = [
 ]
 
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def greedy(prompt_file):
+    """Requests for the tiny model, from the text of one of its prompt files. 64 tokens are one lap of its language."""
+    return [json.loads(line) | {"temperature": 0, "max_tokens": 64} for line in prompt_file.splitlines()]
 
 
 def fetch(url, body=None):
@@ -71,6 +78,8 @@ class Traffic:
     def __init__(self, url, requests, concurrency=4):
         self.url, self.requests = url, requests
         self.answered, self.failures = 0, []
+        self.answers = set()
+        """Each different pair of a last message and its answer."""
         self._stop, self._numbers = threading.Event(), itertools.count()
         self._threads = [threading.Thread(target=self._ask, daemon=True) for _ in range(concurrency)]
 
@@ -88,7 +97,8 @@ class Traffic:
         deadline = time.monotonic() + LONGEST_RUN_S
         while not self._stop.is_set() and time.monotonic() < deadline:
             try:
-                chat(self.url, self.requests[next(self._numbers) % len(self.requests)])
+                body = self.requests[next(self._numbers) % len(self.requests)]
+                self.answers.add((body["messages"][-1]["content"], chat(self.url, body)))
                 self.answered += 1
             except Exception as error:
                 self.failures.append(repr(error))

@@ -9,6 +9,8 @@ import kubernetes
 from kubernetes.dynamic import DynamicClient
 
 from drafttable_operator.runtime import kube
+from hack import engine
+from hack.demo import server
 from hack.demo.kubectl import IMAGE, ROOT, Namespace, until
 from hack.demo.traffic import fetch
 
@@ -46,7 +48,7 @@ def config_map(name, **data):
 def pod_template(name, *flags, **container):
     """A pod that runs tests/standin.py, as locked down as `restricted` asks and under an arbitrary uid."""
     size = {"cpu": "10m", "memory": "64Mi"}
-    server = {
+    standin = {
         "name": "modelserver",
         "image": IMAGE,
         "command": ["python3", "/standin/standin.py", "serve"],
@@ -57,7 +59,7 @@ def pod_template(name, *flags, **container):
         "volumeMounts": [{"name": "standin", "mountPath": "/standin"}],
     }
     spec = {
-        "containers": [server | container],
+        "containers": [standin | container],
         "volumes": [{"name": "standin", "configMap": {"name": "standin"}}],
         "securityContext": {
             "runAsNonRoot": True,
@@ -102,6 +104,11 @@ def url(pod, port=8000):
 
 def sidecar(pod):
     return json.loads(fetch(f"{url(pod, 9488)}/status"))
+
+
+def decode_steps(site, pod):
+    """What the pretend device in a pod of real vLLM has logged so far."""
+    return engine.decode_steps(server.read(site, pod["metadata"]["name"], "/tmp/steps.jsonl"))
 
 
 def names(objects):
