@@ -18,7 +18,7 @@ SHAPES = {
     "8b": (36, 4096, 12288, 32, 8),
     "14b": (40, 5120, 17408, 40, 8),
     "32b": (64, 5120, 25600, 64, 8),
-    "tiny": (4, 64, 128, 2, 1),  # No real model: it lets a CPU try the same command.
+    "tiny": (8, 64, 128, 2, 1),  # No real model: it lets a CPU try the same command.
 }
 ACCEPTANCE = [0.66, 0.40, 0.23]
 MOST_REQUESTS = 256
