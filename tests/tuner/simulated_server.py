@@ -63,7 +63,7 @@ class World:
     shared_tokens: int = 0
     """Every prompt starts with the same ones."""
     time_factors: dict[str, float] = field(default_factory=lambda: {"table": 1, "fixed": 1, "off": 0.95})
-    """By the form that the engine booted in."""
+    """By the form that the engine booted in. They stretch all of its time, so the truth scales with them."""
     acceptance_factors: dict[str, float] = field(default_factory=dict)
     """Likewise."""
     overcounts: bool = False
@@ -96,7 +96,7 @@ class Engine:
     def add(self, prompt, salt, limit, on_end):
         own_end = self.world.prompts[prompt].answer_tokens * self.ends.lognormvariate(0, 0.3)
         left = max(round(min(limit, own_end)), 1)
-        self.waiting.append(_Request(prompt, salt, left, on_end, self.now + TURNAROUND_S))
+        self.waiting.append(_Request(prompt, salt, left, on_end, self.now + self.time_factor * TURNAROUND_S))
 
     def step(self):
         """Whether an answer ended."""

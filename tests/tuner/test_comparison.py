@@ -89,8 +89,10 @@ def test_a_table_that_really_costs_loses_after_a_second_boot():
     assert (done.verdict.outcome, purposes(done)[3:]) == ("Fixed", ["Table"])
 
 
-def test_a_slow_baseline_does_not_hide_what_a_table_costs():
-    assert scenario().with_time_factors(table=1.1).verify(0, [1, 1.3, *STEADY]).verdict.outcome == "Fixed"
+@pytest.mark.parametrize(("cost", "slowed"), [(1.1, 1.3), (1.3, 1.3)], ids=["slower than the table", "just as slow"])
+def test_a_slow_baseline_does_not_hide_what_a_table_costs(cost, slowed):
+    case = scenario().with_time_factors(table=cost)
+    assert case.verify(0, [1, slowed, *STEADY], most_repeats=3).verdict.outcome == "Fixed"
 
 
 def test_boots_that_never_agree_make_a_tie():

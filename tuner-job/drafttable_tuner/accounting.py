@@ -25,14 +25,14 @@ from drafttable_tuner.throughput import Measurement, Throughput, Window
 from drafttable_tuner.workload import Workload
 
 WINDOWS_KEPT = 8
-PROMPT_SPREAD = 0.3
-"""The standard deviation between prompts of the guesses accepted in a step, as a share. An assumption: it is what a
-chance of 0.5 +- 0.1 for each guess gives at length 3."""
+PROMPT_SPREAD = 0.15
+"""The standard deviation between prompts of the chance that a guess is right. An assumption, on the wide side."""
 PROFILE_ERROR = 0.025
 """How far the accepted guesses at a length may be from what the profile predicts, as a share. The profile saw only
 the longest length, and only some of the prompts."""
-BEYOND_LUCK = 4
-"""Acceptance this many standard errors from that of the other measurements is really different, and stands."""
+BEYOND_LUCK = 5
+"""Acceptance this many standard errors from that of the other measurements is really different, and stands. A few
+prompts can stray further than a normal distribution would."""
 
 
 class _Acceptance(NamedTuple):
@@ -135,7 +135,7 @@ class Accounts:
         # This is 0 if every prompt of the sample was sent equally often.
         sent = Counter(index for each in measurements for index in each.prompt_indices)
         unevenness = sum(times**2 for times in sent.values()) / sent.total() ** 2 - 1 / len(self._workload.prompts)
-        from_prompts = PROMPT_SPREAD**2 * max(unevenness, 0)
+        from_prompts = (PROMPT_SPREAD / max(rates[0], PROMPT_SPREAD)) ** 2 * max(unevenness, 0)
         return _Acceptance(accepted / predicted, math.sqrt(from_luck + from_prompts))
 
     def _predicted(self, counts: Counts) -> float:

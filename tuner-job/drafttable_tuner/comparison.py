@@ -18,9 +18,15 @@ from drafttable_tuner.workload import Workload
 
 AGREE = 4 * QUIET_DRIFT
 """On a quiet machine, two boots are this close 199 times in 200."""
-SUSPECT = 1.04
-"""A table makes no step faster. A baseline whose steps take this much longer than the table's, each against the
-profile, had a slow boot. The margin is for the noise in the profile's cells."""
+CELL_NOISE = 1.04
+IDLE_DRAFTER = 1.11
+"""The profile's length 0 still runs the drafter: 4.0 ms against 3.6 ms without one, on an H200."""
+SUSPECT: dict[Option, dict[Option, float]] = {
+    "Fixed": {"Table": CELL_NOISE, "NoSpeculation": IDLE_DRAFTER * CELL_NOISE},
+    "NoSpeculation": {"Table": CELL_NOISE, "Fixed": CELL_NOISE},
+}
+"""A baseline may have had a slow boot if its steps, held against the profile, take this many times as long as another
+option's. A table makes no step faster, and whatever it costs, both baselines save."""
 
 ByLoad = Mapping[int, Measurement]
 
@@ -43,7 +49,7 @@ class Comparison:
         verdict = self.verdict
         if verdict.outcome != "Table" and (len(self._boots["Table"]) == 1 or self._disagree("Table")):
             return self._least_known(["Table", *verdict.contenders()])  # One slow boot must not cost the table.
-        for option in OPTIONS[1:]:
+        for option in SUSPECT:
             if option != verdict.outcome and len(self._boots[option]) == 1 and self._is_suspect(option):
                 return option
         contenders = verdict.contenders()
@@ -89,10 +95,10 @@ class Comparison:
         return max(math.sqrt(squares / freedom) if freedom else 0, QUIET_DRIFT)
 
     def _is_suspect(self, option: Option) -> bool:
-        table = max(self._kept["Table"], key=self._speed)
-        pairs = (
-            (self._accounts.slowness(measured), self._accounts.slowness(table[load]))
-            for load, measured in self._boots[option][0].items()
-        )
-        ratios = [baseline / served for baseline, served in pairs if baseline and served]
-        return bool(ratios) and statistics.median(ratios) > SUSPECT
+        return any(self._slowness(option, witness) > most for witness, most in SUSPECT[option].items())
+
+    def _slowness(self, option: Option, witness: Option) -> float:
+        """Of the option's steps over the witness's, in their fastest boots and at the median load."""
+        ours, theirs = (max(self._kept[each], key=self._speed) for each in (option, witness))
+        pairs = ((self._accounts.slowness(ours[load]), self._accounts.slowness(theirs[load])) for load in ours)
+        return statistics.median([one / other for one, other in pairs if one and other] or [1])
