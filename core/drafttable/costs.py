@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from drafttable.graphs import Reach, within_reach
+from drafttable.graphs import Reach, grid, within_reach
 from drafttable.profile import Profile
 from drafttable.table import Table
 
@@ -41,12 +42,12 @@ class Costs:
     def of(cls, profile: Profile, reach: Reach | None = None, max_batch_size: int | None = None) -> Costs:
         """With `reach`, a length is usable only as far as it has graphs. A banned one never is."""
         sizes = np.arange(1, (max_batch_size or profile.max_batch_size) + 1)
-        lengths = profile.lengths
+        lengths, as_if = profile.lengths, _padded(sizes, profile)
         cleaned = [_without_spikes(profile, length) for length in lengths]
         spread = profile.spread or {length: [0.0] * len(profile.batch_sizes) for length in lengths}
         costs = cls(
             lengths=tuple(lengths),
-            step_ms=np.array([np.interp(sizes, profile.batch_sizes, row) for row, _ in cleaned]),
+            step_ms=np.array([np.interp(as_if, profile.batch_sizes, row) for row, _ in cleaned]),
             spread=np.array([np.interp(sizes, profile.batch_sizes, spread[k]) for k in lengths]),
             usable=np.array([sizes <= (sizes[-1] if reach is None else reach.get(k, 0)) for k in lengths]),
             spikes=tuple(sorted(spike for _, spikes in cleaned for spike in spikes)),
@@ -102,6 +103,20 @@ def banned_lengths(profile: Profile) -> list[int]:
         grown = {banned if banned & pair else banned | {length} for banned in choices for length in pair}
         choices = set(sorted(grown, key=loss)[:64])
     return sorted(min(choices, key=loss))
+
+
+def _padded(sizes: NDArray[np.int_], profile: Profile) -> NDArray[np.int_]:
+    """For each batch size, the one whose step time it has.
+
+    All sizes that share a graph take about the same time, and the next graph can take a third more or less. So a line
+    between two cells must not cross from one graph to another: a size goes by the cells of its own graph, or else by
+    that graph's full size.
+    """
+    as_if, measured = sizes.copy(), np.array(profile.batch_sizes)
+    for below, last in pairwise([0, *grid(profile.engine.padded_until if profile.engine else 0)]):
+        cells = measured[(below < measured) & (measured <= last)]
+        as_if[below:last] = np.clip(sizes[below:last], cells.min(initial=last), cells.max() if cells.size else last)
+    return as_if
 
 
 def _without_spikes(profile: Profile, length: int) -> tuple[list[float], list[Spike]]:

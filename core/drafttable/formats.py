@@ -168,10 +168,17 @@ class Engine:
     """By length: the largest batch size with a graph for a step that only decodes."""
     usable_reach: dict[int, int] | None = None
     """By length: how far graphs were asked for. None if the boot table says so."""
+    off_grid: bool = False
+    """Its graphs are at other batch sizes than the plugin's usual ones, as when the server sets its own."""
 
     @property
     def devices(self) -> int:
         return self.tensor_parallel * self.pipeline_parallel * self.data_parallel
+
+    @property
+    def padded_until(self) -> int:
+        """Up to this batch size, a step of any length is padded to the next size of `graphs.grid`."""
+        return 0 if self.off_grid else min((self.graph_reach or {}).values(), default=0)
 
     @property
     def usable(self) -> dict[int, int]:

@@ -16,6 +16,24 @@ GRAPHLESS_TOKENS = 2048
 """A step with more tokens than this is busy computing, and gains little from a graph."""
 LADDER = (0, 1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64)
 """The lengths worth graphs and trials when there is no profile. Neighbouring long lengths differ too little."""
+STRIDES = ((1024, 64), (352, 32), (128, 16), (48, 8), (16, 4), (6, 2), (0, 1))
+"""From which size on graphs are how far apart. Up to 1,024 these are the request counts of vLLM 0.35's own decode
+graphs, so a profile's padding is the same on every version."""
+
+
+def grid(largest: int, above: int = 0) -> list[int]:
+    """The sizes to capture so that any size in this range is padded by little. The last is `largest` itself."""
+    sizes, size = [], above
+    while size < largest:
+        stride = next(stride for start, stride in STRIDES if size >= start)
+        size = min((size // stride + 1) * stride, largest)
+        sizes.append(size)
+    return sizes
+
+
+def padded(size: int) -> int:
+    """The batch size of the graph that runs a step of this size."""
+    return grid(2 * size, above=size - 1)[0]
 
 
 def boot_table(table: Table, wanted: Reach, max_batch_size: int) -> Table:

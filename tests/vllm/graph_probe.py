@@ -72,6 +72,7 @@ def findings(folder, case, args):
     found = {
         "count": sum(map(len, target._capture_descs.values())),
         "reach": {length: size for length in range(longest + 1) if (size := reach(target, length + 1))},
+        "sizes": sorted({graph.num_reqs for graph in target._capture_descs.get(CUDAGraphMode.FULL, [])}),
         "mixed_tokens": max((graph.num_tokens for graph in mixed), default=None),
         "engine": to_data(facts.describe(scheduler, "0", [])),
         "admitted": scheduler.max_num_active_reqs,

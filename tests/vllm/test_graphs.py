@@ -10,6 +10,7 @@ import pytest
 from drafttable.adaptation import Adaptation
 from drafttable.bundle import Bundle, plain_settings
 from drafttable.formats import Engine, Settings, from_data
+from drafttable.graphs import grid
 from drafttable.table import Table
 from tests import support
 from tests.vllm.probing import EAGLE, NEW, OLD, both, case, prober
@@ -74,7 +75,8 @@ def test_llm_ds_pod_gets_at_most_260_graphs_and_no_step_misses_one(probed, versi
     found = probed(version, "table")
     assert probed(version, "before").count == 102
     assert found.count <= 260
-    assert found.reach == SERVED.reach == found.engine.usable == {0: 1024, 1: 1024, 2: 227, 3: 99}
+    assert SERVED.reach == found.engine.usable == {0: 1024, 1: 1024, 2: 227, 3: 99}
+    assert found.reach == {0: 1024, 1: 1024, 2: 240, 3: 104}
     assert found.drafter_reach >= {OLD: 1024, NEW: 227}[version]  # 0.31 drafts every position at any length.
 
 
@@ -98,7 +100,8 @@ def test_with_no_profile_a_long_drafter_gets_graphs_only_for_the_lengths_that_ar
 @pytest.mark.parametrize("name", [name for name in CASES if not name.endswith(("before", "adaptive"))])
 def test_the_reach_that_the_plugin_reports_is_that_of_the_real_graphs(probed, version, name):
     found = probed(version, name)
-    assert found.engine.reach == found.reach
+    assert found.engine.graph_reach == found.reach
+    assert all(size <= found.reach[length] for length, size in found.engine.reach.items())
     assert found.engine.mixed_graph_tokens == found.mixed_tokens
 
 
@@ -124,6 +127,13 @@ def test_dflashs_own_manager_gets_one_width_on_0_31(probed):
 @both
 def test_a_worker_that_finds_the_settings_gone_still_follows_the_plan_in_its_config(probed, version):
     assert probed(version, "settings-gone").reach == probed(version, "saturated").reach
+
+
+@both
+def test_the_plugin_says_how_far_steps_are_padded_to_its_own_sizes(probed, version):
+    assert probed(version, "tuning").sizes == grid(512)
+    names = ("tuning", "own-limit", "own-list", "piecewise", "adaptive")
+    assert [probed(version, name).engine.padded_until for name in names] == [512, 0, 0, 0, 0]
 
 
 @both

@@ -76,7 +76,7 @@ class Profiler:
         batch = HeldBatch(server, self.workload, self._measured.answers)
         limit = min(self._request.max_batch_size, *(engine.usable[length] for length in lengths))
         top = batch.kv_capacity(limit)
-        profile = (await self._measure_within_capacity(batch, top)).replace(engine=engine)
+        profile = (await self._measure_within_capacity(batch, top, engine.padded_until)).replace(engine=engine)
         noise = validity.noisy(profile) if self._request.allow_noise else None
         if not noise:
             validity.check(profile)
@@ -111,7 +111,7 @@ class Profiler:
             notes=notes,
         )
 
-    async def _measure_within_capacity(self, batch: HeldBatch, top: int) -> Profile:
+    async def _measure_within_capacity(self, batch: HeldBatch, top: int, padded_until: int) -> Profile:
         """The KV cache may hold fewer requests than its size says. Then measure no further than it does."""
         plan = None
         for _ in range(MOST_OVERFLOWS + 1):
@@ -119,7 +119,7 @@ class Profiler:
                 if not plan:
                     await self._try_transitions(batch, min(top, self._failed_at or TRANSITION_BATCH_SIZE))
                     self._tracker.begin("StepTimes")
-                    plan = survey.Survey(top, set(self._transitions.round_trip()), self._measured.rates)
+                    plan = survey.Survey(top, set(self._transitions.round_trip()), self._measured.rates, padded_until)
                 plan.lower_top(top)
                 return await self._time_steps(batch, plan)
             except DoesNotFitError as error:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from drafttable import graphs
 from drafttable.costs import Costs, Grid
 from drafttable.planner import TOLERANCE, losses
 from drafttable.profile import Profile
@@ -56,8 +57,10 @@ def coarse_grid(top: int) -> list[int]:
 
 
 class Survey:
-    def __init__(self, top: int, lengths: Iterable[int], acceptance: Sequence[float]) -> None:
+    def __init__(self, top: int, lengths: Iterable[int], acceptance: Sequence[float], padded_until: int = 0) -> None:
+        """Up to `padded_until`, sizes that share a graph take the same time, so only the largest is measured."""
         self.top = top
+        self._graph_sizes = graphs.grid(padded_until)
         self.seconds = 0.0
         self._lengths = tuple(sorted(lengths))
         self._acceptance = list(acceptance)
@@ -144,8 +147,14 @@ class Survey:
             size for size in view.sizes if view.unsure(size).any() and len(self._visits[size]) < MOST_VISITS_TO_CONFIRM
         }
         for low, high in pairwise(view.sizes):
-            if high - low > 1 and not pending & {low, high}:
-                yield Errand(_between(low, high), self._lengths), view.gap_stake(low, high)
+            if not pending & {low, high} and (size := self._inside(low, high)):
+                yield Errand(size, self._lengths), view.gap_stake(low, high)
+
+    def _inside(self, low: int, high: int) -> int | None:
+        if high > max(self._graph_sizes, default=0):
+            return _between(low, high) if high - low > 1 else None
+        inside = [size for size in self._graph_sizes if low < size < high]
+        return inside[len(inside) // 2] if inside else None
 
 
 class _View:

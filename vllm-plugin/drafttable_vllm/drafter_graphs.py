@@ -18,7 +18,8 @@ from types import ModuleType
 from typing import Any
 
 from drafttable.formats import TABLE_KEY
-from drafttable_vllm.graph_plan import GraphPlan, grid
+from drafttable.graphs import grid
+from drafttable_vllm.graph_plan import GraphPlan
 
 MODULE = "vllm.v1.worker.gpu.cudagraph_utils"
 ONE_WIDTH_MANAGER = "DFlashCudaGraphManager"

@@ -39,6 +39,7 @@ def describe(scheduler: Any, version: str, banned: list[int]) -> Engine:
         mixed_graph_tokens=graph_facts.mixed_graph_tokens(config),
         graph_reach=graph_facts.graph_reach(config),
         usable_reach=graph_facts.usable_reach(config),
+        off_grid=graph_facts.is_off_grid(config),
     )
 
 

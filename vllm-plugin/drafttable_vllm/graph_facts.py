@@ -48,3 +48,11 @@ def mixed_graph_tokens(config: Any) -> int | None:
     if plan and has_decode_graphs(config):
         return plan.mixed_tokens
     return getattr(compilation, MIXED_BY_TOKENS, None) or getattr(compilation, BY_TOKENS) or None
+
+
+def is_off_grid(config: Any) -> bool:
+    """Whether it has graphs for steps that only decode at other batch sizes than those of `graphs.grid`."""
+    if not config.compilation_config.cudagraph_mode:
+        return False
+    plan, by_tokens = GraphPlan.of(config), getattr(config.speculative_config, "enable_adaptive_verification", False)
+    return not plan or plan.own_sizes or by_tokens or not has_decode_graphs(config)

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from drafttable.formats import TABLE_KEY, Settings
-from drafttable.graphs import GRAPHLESS_TOKENS, LADDER
+from drafttable.graphs import GRAPHLESS_TOKENS, LADDER, grid, padded
 from drafttable.table import Table
-from drafttable_vllm.graph_plan import REACH_METHOD, GraphPlan, grid
+from drafttable_vllm.graph_plan import REACH_METHOD, GraphPlan
 
 BY_REQUESTS = "max_decode_cudagraph_capture_requests"
 BY_TOKENS = "max_cudagraph_capture_size"
@@ -76,6 +76,14 @@ def size_graphs(config: Any, settings: Settings, own: OwnSizes, derive: Callable
     if hasattr(compilation, BY_REQUESTS):
         return _set_separate_limits(config, settings, defaults, captured, None if own.mixed else mixed_sizes)
     return _set_shared_limit(config, settings, defaults, captured, mixed_sizes)
+
+
+def graph_limit(config: Any, batch_size: int | None, mixed_tokens: int | None = None) -> dict[str, int]:
+    """What `size_graphs` would return. It leaves the config as it is."""
+    trial = copy.copy(config)
+    trial.compilation_config = copy.copy(config.compilation_config)
+    settings = Settings(graph_batch_size=batch_size, mixed_graph_tokens=mixed_tokens)
+    return size_graphs(trial, settings, OwnSizes.of(config), type(config)._set_cudagraph_sizes)
 
 
 def has_own_mixed_sizes(config: Any) -> bool:
@@ -145,13 +153,17 @@ def wanted_reach(settings: Settings, longest: int, max_batch_size: int) -> dict[
 def _captured(
     config: Any, settings: Settings, usable: dict[int, int], default_tokens: int, *, may_raise: bool
 ) -> dict[int, int]:
+    scheduler = config.scheduler_config
+
     def largest(length: int) -> int:
         width = length + 1
         ours = max(settings.graph_batch_size or 0, GRAPHLESS_TOKENS // width)
         if settings.reach is None and settings.form == "table":  # Every length is wanted, so the count needs a bound.
             ours = min(ours, settings.graph_batch_size or DEFAULT_REQUESTS)
         limit = max(default_tokens // width, ours if may_raise else 0)
-        return int(min(usable[length], limit, config.scheduler_config.max_num_batched_tokens // width))
+        # Some token counts are much slower than their neighbours, so the last graph is one that the profile had too.
+        wanted = min(padded(usable[length]), scheduler.max_num_seqs)
+        return int(min(wanted, limit, scheduler.max_num_batched_tokens // width))
 
     return {length: largest(length) for length in usable}
 

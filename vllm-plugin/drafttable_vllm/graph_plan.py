@@ -10,9 +10,6 @@ from typing import Any
 KEY = "drafttable_graphs"
 REACH_METHOD = "get_decode_cudagraph_query_lens"
 """The method of vLLM's config from which 0.34 and later take each width's reach."""
-STRIDES = ((1024, 64), (352, 32), (128, 16), (48, 8), (16, 4), (6, 2), (0, 1))
-"""From which size on graphs are how far apart. Up to 1,024 these are the request counts of vLLM 0.35's own decode
-graphs, so a profile's padding is the same on every version."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +17,7 @@ class GraphPlan:
     usable: dict[int, int]
     """By length: the largest batch size at which it may be used."""
     captured: dict[int, int]
-    """By length: the largest batch size that gets a full graph. It is below `usable` only where a limit ends it."""
+    """By length: the largest batch size that gets a full graph. Only a limit puts it below `usable`."""
     mixed_tokens: int
     """The largest graph for a step that prefills."""
     own_sizes: bool
@@ -33,16 +30,6 @@ class GraphPlan:
 
     def put_in(self, config: Any) -> None:
         config.additional_config = {**config.additional_config, KEY: asdict(self)}
-
-
-def grid(largest: int, above: int = 0) -> list[int]:
-    """The sizes to capture so that any size in this range is padded by little. The last is `largest` itself."""
-    sizes, size = [], above
-    while size < largest:
-        stride = next(stride for start, stride in STRIDES if size >= start)
-        size = min((size // stride + 1) * stride, largest)
-        sizes.append(size)
-    return sizes
 
 
 def decode_query_lens(original: Callable[..., Any], config: Any, width: int) -> Any:
