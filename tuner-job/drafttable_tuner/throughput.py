@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -125,9 +126,10 @@ class _ClosedLoop:
 
     async def run(self) -> Measurement:
         server, idle = self._server, self._server.report()
-        # The first answers are cut to even shares of their length, so that requests do not end in waves.
-        shares = [(slot + 0.5) / self._concurrency for slot in range(self._concurrency)]
-        askers = [server.client.spawn(self._keep_asking(share)) for share in shares]
+        # The first answers are cut at random, so that requests do not end in waves. Even cuts would not do: without
+        # speculation they stay even, and more steps would prefill than under real traffic.
+        shorten = random.Random(0)
+        askers = [server.client.spawn(self._keep_asking(shorten.random())) for _ in range(self._concurrency)]
 
         full = await server.wait(
             lambda report: (
