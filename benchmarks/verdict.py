@@ -22,7 +22,7 @@ from tests.tuner.simulated_server import ENGINES, Scenario, world
 
 TARGET_VERDICTS = 0.95
 TARGET_LOSS = 0.02
-FIRST_SEED = 6000
+FIRST_SEED = 7000
 """Verification was developed on lower ones."""
 
 PROMPT_TOKENS = [(60, 90), (400, 600), (800, 1200), (1600, 2400), (6000, 8000), (60, 8000)]
