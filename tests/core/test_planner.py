@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,10 +8,11 @@ from hypothesis import strategies as st
 
 from drafttable.costs import Costs, banned_lengths
 from drafttable.gain import gain_of
+from drafttable.graphs import grid
 from drafttable.planner import losses, plan, plausible_reach
 from drafttable.profile import Profile, Transition
 from drafttable.table import Table
-from tests.support import PUBLISHED, engine, profile, published
+from tests.support import PUBLISHED, ROOT, engine, profile, published
 
 
 def planned(measured, acceptance=None):
@@ -40,6 +42,33 @@ def test_the_table_loses_less_than_the_published_one(name):
     loss = losses(costs, measured.acceptance)
     theirs = costs.along(Table.parse(published(name)["publishedTable"]), loss).max()
     assert costs.along(planned(measured), loss).max() <= 0.01 < theirs
+
+
+def h100(**changes):
+    """Measured by `make gpu`, with cells on both sides of several graph sizes."""
+    measured = Profile.from_json((ROOT / "tests/data/gpu/h100-profile.json").read_text(), "h100")
+    return measured.replace(engine=replace(measured.engine, **changes))
+
+
+def test_on_an_h100_the_tables_edges_fall_between_graphs():
+    assert [each.last for each in planned(h100()).ranges] == [64, 112, 144, 160, 208, 224, 256]
+    assert (210, 210, 2) in planned(h100(off_grid=True)).ranges  # What straight lines between the cells give.
+
+
+def test_a_graphs_cell_predicts_the_other_batch_sizes_that_are_padded_to_it():
+    measured = h100()
+    kept = [index for index, size in enumerate(measured.batch_sizes) if size in grid(256)]
+    rows = {length: [row[index] for index in kept] for length, row in measured.step_ms.items()}
+    sizes = [measured.batch_sizes[index] for index in kept]
+
+    def worst_miss(engine):
+        twice = {length: [2] * len(sizes) for length in rows}
+        fewer = Profile(batch_sizes=sizes, step_ms=rows, repeats=twice, acceptance=measured.acceptance, engine=engine)
+        predicted = Costs.of(fewer).step_ms[:, np.array(measured.batch_sizes) - 1]
+        return np.abs(predicted / np.array(list(measured.step_ms.values())) - 1).max()
+
+    assert worst_miss(measured.engine) < 0.09
+    assert worst_miss(None) > 0.18
 
 
 def test_the_lone_spike_at_160_is_not_a_range():

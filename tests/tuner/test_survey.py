@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from drafttable.costs import Costs
+from drafttable.graphs import grid
 from drafttable.planner import plan
 from drafttable.profile import Profile
 from drafttable_tuner import validity
@@ -15,9 +16,9 @@ from tests.tuner.simulated import survey, true_loss, truths
 RATES = [0.66, 0.4, 0.23]
 
 
-def exact(top, step_ms, lengths=(0, 1, 2, 3), seconds=0.1):
+def exact(top, step_ms, lengths=(0, 1, 2, 3), seconds=0.1, padded_until=0):
     """A survey of an engine with no noise. Returns it, and its visits in order."""
-    run, visits = Survey(top, lengths, RATES), []
+    run, visits = Survey(top, lengths, RATES, padded_until), []
     while errands := run.next_round():
         for size, asked in errands:
             run.record(size, {length: step_ms(size, length) for length in asked}, seconds)
@@ -44,6 +45,15 @@ def test_a_cliff_is_found_to_the_request():
     run, _ = exact(256, lambda size, length: line(size, length) + 30 * (length > 1 and size > 75))
     table = plan(Costs.of(run.profile()), RATES)
     assert (table.length_at(75), table.length_at(76)) == (2, 1)
+
+
+def test_where_steps_are_padded_a_cliff_is_found_at_the_graph_sizes_alone():
+    def cliff(size, length):
+        return line(size, length) + 30 * (length > 1 and size > 72)
+
+    sizes = exact(256, cliff, padded_until=256)[0].profile().batch_sizes
+    assert {72, 80} <= set(sizes) <= set(grid(256))
+    assert len(sizes) < len(exact(256, cliff)[0].profile().batch_sizes)
 
 
 def test_two_outliers_that_agree_make_no_range():
