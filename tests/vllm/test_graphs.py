@@ -12,6 +12,7 @@ from drafttable.bundle import Bundle, plain_settings
 from drafttable.formats import Engine, Settings, from_data
 from drafttable.graphs import grid
 from drafttable.table import Table
+from drafttable_tuner.larger_graphs import already_raised
 from tests import support
 from tests.vllm.probing import EAGLE, NEW, OLD, both, case, prober
 
@@ -19,6 +20,7 @@ PROFILE = support.profile().replace(graph_batch_size=512, engine=support.engine(
 SERVED = Bundle.build(profile=PROFILE, speculative=EAGLE, adaptation=Adaptation()).plugin
 NO_JOB = Bundle.build(profile=None, speculative=EAGLE, adaptation=Adaptation()).plugin
 VERDICT_BOOTS = {"table": SERVED, "fixed": plain_settings(SERVED, 1), "off": plain_settings(SERVED, 0)}
+PIECEWISE = '--compilation-config={"cudagraph_mode": "PIECEWISE"}'
 GPT_OSS = {
     "architectures": ["GptOssForCausalLM"],
     "model_type": "gpt_oss",
@@ -45,7 +47,8 @@ CASES = {
     "saturated-tuned": pod(SERVED, "--max-num-seqs=90"),
     "own-limit": pod(NO_JOB, "--max-cudagraph-capture-size=128"),
     "own-list": pod(NO_JOB, "--max-num-seqs=20", "--cudagraph-capture-sizes", "8", "64", "96"),
-    "piecewise": pod(SERVED, '--compilation-config={"cudagraph_mode": "PIECEWISE"}'),
+    "piecewise": pod(SERVED, PIECEWISE),
+    "piecewise-off": pod(plain_settings(replace(SERVED, mixed_graph_tokens=2048), 0), PIECEWISE),
     "adaptive": pod(replace(SERVED, speculative=EAGLE | {"enable_adaptive_verification": True})),
     "lora": pod(SERVED, "--enable-lora", "--max-num-seqs=256", "--max-num-batched-tokens=2048"),
     "few-tokens": pod(SERVED, "--max-num-batched-tokens=1024"),
@@ -145,6 +148,15 @@ def test_a_static_table_gets_only_its_own_graphs(probed, version):
 @pytest.mark.parametrize(("prefix", "tokens"), [("", 512), ("small-", 512), ("larger-", 2048), ("gpt-oss-", 1024)])
 def test_the_verdicts_boots_have_one_limit_for_steps_that_prefill(probed, version, prefix, tokens):
     assert [probed(version, prefix + name).mixed_tokens for name in VERDICT_BOOTS] == [tokens] * 3
+
+
+def test_where_one_raised_limit_covers_every_step_the_profile_passes_it_on_to_the_baselines(probed):
+    def passed_on(version, name):
+        return already_raised(probed(version, name).boot, probed(version, name).engine)
+
+    assert passed_on(OLD, "piecewise") == probed(OLD, "piecewise").mixed_tokens == 2048
+    assert probed(OLD, "piecewise-off").mixed_tokens == 2048
+    assert [passed_on(OLD, "tuning"), passed_on(NEW, "tuning"), passed_on(NEW, "piecewise")] == [None] * 3
 
 
 @both

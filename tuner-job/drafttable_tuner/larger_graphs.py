@@ -11,17 +11,23 @@ from collections.abc import Mapping
 from statistics import fmean
 
 from drafttable.formats import Boot, Engine
+from drafttable.graphs import GRAPHLESS_TOKENS
 from drafttable.verdict import TIE, relative_error
 from drafttable_tuner.throughput import Throughput
 
-TOKENS = 2048
-"""The limit to try. A step with more tokens than this is busy computing, and gains little from a graph."""
+TOKENS = GRAPHLESS_TOKENS
+"""The limit to try."""
 WORTH_A_BOOT = 0.05
 """The share of one load's steps that must have missed their graphs."""
 SURE_ERRORS = 2
 
 ByLoad = Mapping[int, Throughput]
 _SUBJECT = f"Graphs up to {TOKENS} tokens for steps that prefill"
+
+
+def already_raised(boot: Boot, engine: Engine) -> int | None:
+    """Where one limit covers every step, raising it for decoding raised theirs too. Later boots must have the same."""
+    return engine.graph_tokens if boot.compilation and engine.mixed_graph_tokens == engine.graph_tokens else None
 
 
 def may_pay(boot: Boot, engine: Engine, measured: ByLoad, prompt_tokens: float) -> bool:

@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 from drafttable.formats import Settings
 from drafttable.joblog import Request
 from drafttable.profile import BootCost, Profile, PromptSummary
-from drafttable_tuner import acceptance, survey, validity, workload
+from drafttable_tuner import acceptance, larger_graphs, survey, validity, workload
 from drafttable_tuner.errors import EngineFailedError, TuningError
 from drafttable_tuner.held import DoesNotFitError, HeldBatch
 from drafttable_tuner.progress import Tracker
@@ -92,13 +92,11 @@ class Profiler:
             )
             for each in self._transitions.unsafe
         ]
-        one_raised_limit = server.boot.compilation and engine.mixed_graph_tokens == engine.graph_tokens
         return profile.replace(
             speculative=server.boot.speculative,
             own_table=server.boot.own_table,
             graph_batch_size=self._request.max_batch_size,
-            # Where one limit covers every step, raising it raised theirs too. All later boots must have the same.
-            mixed_graph_tokens=engine.graph_tokens if one_raised_limit else None,
+            mixed_graph_tokens=larger_graphs.already_raised(server.boot, engine),
             compilation=server.boot.compilation or None,
             kv_batch_size=profile.batch_sizes[-1] if profile.batch_sizes[-1] < limit else None,
             acceptance_by_depth=self._measured.by_depth,
