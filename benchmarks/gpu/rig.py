@@ -50,7 +50,7 @@ H100 = Sizes(
     env=QUICK_BOOT,
     answer_tokens=256,
     least_load=1,
-    bench_flags=("--loads=8,64,288", "--repeats=4", "--seconds=2", "--warm-up=10"),
+    bench_flags=("--loads=8,64,288", "--repeats=4", "--seconds=2", "--warm-up=8"),
     stages=(Stage(4, 16, (60, 300, 1000, 3000)), Stage(4, 64, (60, 60, 300, 1000)), Stage(8, 288, (60,))),
 )
 REHEARSAL = Sizes(
