@@ -84,9 +84,8 @@ class Traffic:
         for worker in self._workers[phase.concurrency :]:
             worker.cancel()
         del self._workers[phase.concurrency :]
-        joining = phase.concurrency - len(self._workers)
-        for place in self._random.sample(range(joining), joining):
-            self._workers.append(self._client.spawn(self._keep_asking((place + self._random.random()) / joining)))
+        while len(self._workers) < phase.concurrency:
+            self._workers.append(self._client.spawn(self._keep_asking(self._random.random())))
             self._tasks.append(self._workers[-1])
         if phase.concurrency or not phase.seconds:
             return []
