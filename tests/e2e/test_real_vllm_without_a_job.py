@@ -21,6 +21,7 @@ def test_a_saturated_replica_learns_step_costs_and_its_table_from_live_traffic(s
     def has_learned(status):
         return "liveTable" in status and Table.parse(status["liveTable"]).length_at(MAX_NUM_SEQS) <= 1
 
+    assert not has_learned(site.status("tiny"))
     with Traffic(url(pod), requests, MAX_NUM_SEQS + 2) as traffic:
         assert drafted_per_step(url(pod), 5) > 0
         status = site.wait_for("tiny", has_learned, "a shorter length", 300)
