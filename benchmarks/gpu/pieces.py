@@ -43,6 +43,8 @@ def verdict(rig: Rig) -> None:
     with _launcher(rig, "verdict") as launcher, progress_display() as show:
         tracker = Tracker(["Booting", "Verifying"] * 3, 1, show)
         verified = asyncio.run(verify_stored(launcher, _request(rig), measured, builtin_prompts(), tracker, 0))
+    if not verified.verdict:
+        raise DraftTableError(verified.notes[-1])
     rig.save("verdict", verified.to_data())
 
 

@@ -56,6 +56,16 @@ class RunDir:
     def write_boot(self, boot: Boot) -> None:
         write_atomically(self.path / "boot.json", encode(boot))
 
+    def read_graph_mode(self) -> str | None:
+        try:
+            return (self.path / "graph-mode").read_text(encoding="utf-8")
+        except OSError:
+            return None
+
+    def write_graph_mode(self, name: str) -> None:
+        """From a worker to its engine, which may be another process."""
+        write_atomically(self.path / "graph-mode", name)
+
     def read_control(self) -> Control | None:
         return read_message(Control, self.control_path)
 

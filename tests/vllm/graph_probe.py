@@ -13,15 +13,19 @@ from pathlib import Path
 
 import probe
 import torch
+import vllm
 from vllm import ModelRegistry
 from vllm.config import CUDAGraphMode
 from vllm.model_executor.models.gpt_oss import GptOssForCausalLM
+from vllm.v1.attention.backend import AttentionCGSupport
 from vllm.v1.worker.gpu import cudagraph_utils
 from vllm.v1.worker.gpu.spec_decode.dflash.cudagraph import DFlashCudaGraphManager
 
-from drafttable.formats import to_data
-from drafttable.rundir import RUN_DIR_VARIABLE, SETTINGS_VARIABLE
-from drafttable_vllm import facts, register
+from drafttable.formats import release, to_data
+from drafttable.rundir import RUN_DIR_VARIABLE, SETTINGS_VARIABLE, RunDir
+from drafttable_vllm import drafter_graphs, facts, register
+
+ON_V2 = {"use_v2_model_runner": True} if release(vllm.__version__) == (0, 31) else {}
 
 
 def manager(config, width, mode, kind=cudagraph_utils.CudaGraphManager, **more):
@@ -65,16 +69,24 @@ def findings(folder, case, args):
     config = received_config(folder, case, args)
     config.__post_init__()  # As the engine's process does, after it has received the config.
     longest = config.num_speculative_tokens
+    in_worker = pickle.loads(pickle.dumps(config))
+    support = (
+        AttentionCGSupport.UNIFORM_SINGLE_TOKEN_DECODE if "downgraded" in folder.name else AttentionCGSupport.ALWAYS
+    )
+    mode = in_worker.compilation_config.resolve_cudagraph_mode_and_sizes(support, "backend", longest + 1, **ON_V2)
+    if folder.name == "unknown-manager":  # As if a release had renamed something that the plugin reads.
+        drafter_graphs._reach_by_width = None
     is_adaptive = bool(longest and config.speculative_config.enable_adaptive_verification)
-    target = manager(config, longest + 1, config.compilation_config.cudagraph_mode, varlen_decode=is_adaptive)
+    target = manager(in_worker, longest + 1, mode, varlen_decode=is_adaptive)
     mixed = target._capture_descs.get(CUDAGraphMode.PIECEWISE, [])
     scheduler = probe.make_scheduler(config)
     found = {
         "count": sum(map(len, target._capture_descs.values())),
         "reach": {length: size for length in range(longest + 1) if (size := reach(target, length + 1))},
+        "token_sizes": config.compilation_config.cudagraph_capture_sizes,
         "sizes": sorted({graph.num_reqs for graph in target._capture_descs.get(CUDAGraphMode.FULL, [])}),
         "mixed_tokens": max((graph.num_tokens for graph in mixed), default=None),
-        "engine": to_data(facts.describe(scheduler, "0", [])),
+        "engine": to_data(facts.describe(scheduler, "0", [], RunDir(folder).read_graph_mode())),
         "admitted": scheduler.max_num_active_reqs,
     }
     if longest > 1:

@@ -49,6 +49,10 @@ CASES = {
     "own-list": pod(NO_JOB, "--max-num-seqs=20", "--cudagraph-capture-sizes", "8", "64", "96"),
     "piecewise": pod(SERVED, PIECEWISE),
     "piecewise-off": pod(plain_settings(replace(SERVED, mixed_graph_tokens=2048), 0), PIECEWISE),
+    "downgraded": pod(SERVED),
+    "unknown-manager": pod(SERVED),
+    "compiled": pod(NO_JOB, "--max-num-seqs=8", '--compilation-config={"compile_sizes": [100]}'),
+    "short": pod(NO_JOB, "--max-num-seqs=2", "--max-model-len=100"),
     "adaptive": pod(replace(SERVED, speculative=EAGLE | {"enable_adaptive_verification": True})),
     "lora": pod(SERVED, "--enable-lora", "--max-num-seqs=256", "--max-num-batched-tokens=2048"),
     "few-tokens": pod(SERVED, "--max-num-batched-tokens=1024"),
@@ -100,7 +104,7 @@ def test_with_no_profile_a_long_drafter_gets_graphs_only_for_the_lengths_that_ar
 
 
 @both
-@pytest.mark.parametrize("name", [name for name in CASES if not name.endswith(("before", "adaptive"))])
+@pytest.mark.parametrize("name", [name for name in CASES if not name.endswith(("before", "adaptive", "manager"))])
 def test_the_reach_that_the_plugin_reports_is_that_of_the_real_graphs(probed, version, name):
     found = probed(version, name)
     assert found.engine.graph_reach == found.reach
@@ -137,6 +141,32 @@ def test_the_plugin_says_how_far_steps_are_padded_to_its_own_sizes(probed, versi
     assert probed(version, "tuning").sizes == grid(512)
     names = ("tuning", "own-limit", "own-list", "piecewise", "adaptive")
     assert [probed(version, name).engine.padded_until for name in names] == [512, 0, 0, 0, 0]
+
+
+@both
+def test_the_engine_learns_that_its_workers_fell_back_to_piecewise_graphs(probed, version):
+    found = probed(version, "downgraded")
+    assert (found.sizes, found.engine.padded_until) == ([], 0)
+    assert found.engine.graph_reach[3] == found.mixed_tokens // 4
+
+
+def test_a_manager_that_cannot_follow_the_plan_still_boots_with_graphs_for_the_longest_length(probed):
+    assert list(probed(OLD, "unknown-manager").reach) == [3]
+
+
+def test_a_raised_limit_pads_no_size_that_the_server_compiles_for(probed):
+    assert 100 in probed(OLD, "compiled").token_sizes
+
+
+@both
+def test_no_graph_is_larger_than_any_step_can_be(probed, version):
+    assert probed(version, "short").mixed_tokens == 200
+
+
+@both
+def test_no_speculation_has_graphs_as_far_as_its_rivals(probed, version):
+    assert probed(version, "before").reach == {0: 512}
+    assert probed(version, "off").reach == {0: 1024}
 
 
 @both

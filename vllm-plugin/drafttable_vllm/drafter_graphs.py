@@ -17,9 +17,9 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from drafttable.formats import TABLE_KEY
 from drafttable.graphs import grid
-from drafttable_vllm.graph_plan import GraphPlan
+from drafttable_vllm.graph_plan import GraphPlan, without_table
+from drafttable_vllm.log import log
 
 MODULE = "vllm.v1.worker.gpu.cudagraph_utils"
 ONE_WIDTH_MANAGER = "DFlashCudaGraphManager"
@@ -57,24 +57,30 @@ def _patch(module: ModuleType) -> None:
 
     @functools.wraps(original)
     def init_candidates(self: Any) -> None:
-        if plan := GraphPlan.of(self.vllm_config):
-            _follow(plan, self, original)
-        else:
+        if not (plan := GraphPlan.of(self.vllm_config)):
             original(self)
+            return
+        config = self.vllm_config
+        self.vllm_config = without_table(config)
+        try:
+            _follow(plan, self, original)
+        except Exception as error:
+            log(f"only the longest length gets full graphs: {error!r}")
+            self._candidates, self._capture_descs = {}, {}
+            original(self)
+        finally:
+            self.vllm_config = config
 
     manager._init_candidates = init_candidates
 
 
 def _follow(plan: GraphPlan, manager: Any, init_candidates: Callable[[Any], None]) -> None:
     mode, sizes = manager.cudagraph_mode, manager.compilation_config.cudagraph_capture_sizes
-    config = copy.copy(manager.vllm_config)
-    config.speculative_config = copy.copy(config.speculative_config)
-    setattr(config.speculative_config, TABLE_KEY, None)
 
     def add(part_mode: Any, width: int, part_sizes: list[int]) -> None:
         # The part shares the manager's dispatch table, and appends to it. So the first part has the first offer.
         part = copy.copy(manager)
-        part.vllm_config, part.cudagraph_mode, part.decode_query_len = config, part_mode, width
+        part.cudagraph_mode, part.decode_query_len = part_mode, width
         part.compilation_config = copy.copy(manager.compilation_config)
         part.compilation_config.cudagraph_capture_sizes = part_sizes
         part._capture_descs = {}

@@ -11,8 +11,9 @@ from drafttable_vllm.graph_limit import BY_TOKENS
 from drafttable_vllm.support import drafter_max_len
 
 
-def describe(scheduler: Any, version: str, banned: list[int]) -> Engine:
-    config = scheduler.vllm_config
+def describe(scheduler: Any, version: str, banned: list[int], graph_mode: str | None = None) -> Engine:
+    """`graph_mode` is the one that the workers settled on, if they have said."""
+    config = graph_facts.with_mode(scheduler.vllm_config, graph_mode)
     speculative, parallel = config.speculative_config, config.parallel_config
     table = getattr(speculative, TABLE_KEY, None)
     return Engine(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 from drafttable.formats import TABLE_KEY
@@ -15,6 +16,16 @@ from drafttable_vllm.graph_limit import (
     has_mixed_graphs,
 )
 from drafttable_vllm.graph_plan import GraphPlan
+
+
+def with_mode(config: Any, name: str | None) -> Any:
+    """A worker falls back to a lesser graph mode if its attention needs that, in its own copy of the config."""
+    if name is None:
+        return config
+    config = copy.copy(config)
+    compilation = config.compilation_config = copy.copy(config.compilation_config)
+    compilation.cudagraph_mode = type(compilation.cudagraph_mode)[name]
+    return config
 
 
 def graph_reach(config: Any) -> dict[int, int] | None:

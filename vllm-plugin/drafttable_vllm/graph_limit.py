@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from drafttable.formats import TABLE_KEY, Settings
 from drafttable.graphs import GRAPHLESS_TOKENS, LADDER, grid, padded
 from drafttable.table import Table
-from drafttable_vllm.graph_plan import REACH_METHOD, GraphPlan
+from drafttable_vllm.graph_plan import REACH_METHOD, GraphPlan, without_table
 
 BY_REQUESTS = "max_decode_cudagraph_capture_requests"
 BY_TOKENS = "max_cudagraph_capture_size"
@@ -67,7 +67,7 @@ def size_graphs(config: Any, settings: Settings, own: OwnSizes, derive: Callable
         mixed_sizes = _extended(config, usual_sizes, settings.mixed_graph_tokens or 0)
 
     captured = {}
-    if usable := _usable(config, settings):
+    if usable := _usable(config, settings, defaults):
         captured = _captured(config, settings, usable, defaults.decode_tokens, may_raise=not own.decode)
         if _workers_follow_a_plan(config):
             GraphPlan(usable, captured, max(mixed_sizes, default=0), own.decode).put_in(config)
@@ -101,11 +101,8 @@ def has_mixed_graphs(config: Any) -> bool:
 
 
 def _defaults(config: Any, derive: Callable[[Any], None]) -> _Defaults:
-    plain = copy.copy(config)
+    plain = without_table(config)
     compilation = plain.compilation_config = copy.copy(config.compilation_config)
-    if config.speculative_config:
-        plain.speculative_config = copy.copy(config.speculative_config)
-        setattr(plain.speculative_config, TABLE_KEY, None)
     derive(plain)
     if not hasattr(compilation, BY_REQUESTS):
         return _Defaults(getattr(compilation, BY_TOKENS), list(compilation.cudagraph_capture_sizes))
@@ -122,14 +119,15 @@ def _platform_sizes(config: Any, derive: Callable[[Any], None]) -> list[int]:
     large = copy.copy(config)
     large.speculative_config, large.scheduler_config = None, copy.copy(config.scheduler_config)
     large.scheduler_config.max_num_seqs = config.scheduler_config.max_num_batched_tokens
-    return _defaults(large, derive).mixed_sizes
+    return [size for size in _defaults(large, derive).mixed_sizes if size <= _largest_step(config)]
 
 
-def _usable(config: Any, settings: Settings) -> dict[int, int]:
+def _usable(config: Any, settings: Settings, defaults: _Defaults) -> dict[int, int]:
     """How far each length is wanted. Unlike a table, this can take several lengths up to the largest batch."""
-    if not (speculative := config.speculative_config):
-        return {}
-    longest, top = speculative.num_speculative_tokens, config.scheduler_config.max_num_seqs
+    speculative, top = config.speculative_config, config.scheduler_config.max_num_seqs
+    if not speculative:  # It must not lose to speculation for want of graphs that only the others were given.
+        return {0: top} if top > defaults.decode_tokens else {}
+    longest = speculative.num_speculative_tokens
     if not (booted := getattr(speculative, TABLE_KEY)):
         return {longest: top}
     in_table = Table.parse(booted).reach()
@@ -198,16 +196,24 @@ def _set_shared_limit(
     tokens = _most_tokens(captured)
     if not (GraphPlan.of(config) and has_decode_graphs(config)):
         # Every size up to the limit is then captured, so it is raised only as far as a profile goes.
-        profiled = {length: min(size, settings.graph_batch_size or 0) for length, size in captured.items()}
-        tokens = min(_most_tokens(profiled), GRAPHLESS_TOKENS)
-    sizes = config.compilation_config.cudagraph_capture_sizes = _extended(config, mixed_sizes, tokens)
-    setattr(config.compilation_config, BY_TOKENS, sizes[-1])
+        profiled = min(settings.graph_batch_size or 0, config.scheduler_config.max_num_seqs)
+        tokens = min(profiled * (config.num_speculative_tokens + 1), GRAPHLESS_TOKENS)
+    compilation, sizes = config.compilation_config, _extended(config, mixed_sizes, tokens)
+    # vLLM refuses to boot if a size that it compiles for would be padded, and none is above its own limit.
+    compiled = {size for size in getattr(compilation, "compile_sizes", None) or () if isinstance(size, int)}
+    compilation.cudagraph_capture_sizes = sorted({*sizes, *(size for size in compiled if size < sizes[-1])})
+    setattr(compilation, BY_TOKENS, None)  # vLLM takes the last size that it keeps. Sequence parallelism drops some.
     exported = min(max(tokens, settings.mixed_graph_tokens or 0), max(GRAPHLESS_TOKENS, mixed_sizes[-1]), sizes[-1])
     return {BY_TOKENS: exported} if exported > defaults.decode_tokens else {}
 
 
 def _extended(config: Any, sizes: list[int], tokens: int) -> list[int]:
-    return sizes + grid(min(tokens, config.scheduler_config.max_num_batched_tokens), above=max(sizes, default=0))
+    return sizes + grid(min(tokens, _largest_step(config)), above=max(sizes, default=0))
+
+
+def _largest_step(config: Any) -> int:
+    scheduler = config.scheduler_config
+    return int(min(scheduler.max_num_batched_tokens, scheduler.max_num_seqs * config.model_config.max_model_len))
 
 
 def _most_tokens(captured: dict[int, int]) -> int:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
+
+from drafttable.formats import TABLE_KEY
 
 KEY = "drafttable_graphs"
 REACH_METHOD = "get_decode_cudagraph_query_lens"
@@ -30,6 +33,15 @@ class GraphPlan:
 
     def put_in(self, config: Any) -> None:
         config.additional_config = {**config.additional_config, KEY: asdict(self)}
+
+
+def without_table(config: Any) -> Any:
+    """A shallow copy."""
+    config = copy.copy(config)
+    if config.speculative_config:
+        config.speculative_config = copy.copy(config.speculative_config)
+        setattr(config.speculative_config, TABLE_KEY, None)
+    return config
 
 
 def decode_query_lens(original: Callable[..., Any], config: Any, width: int) -> Any:

@@ -49,6 +49,15 @@ class Link:
         except Exception as error:
             log(f"cannot follow the scheduler, so it keeps its boot table: {error!r}")
 
+    def resolve_graph_mode(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Runs in each worker, before the scheduler exists."""
+        mode = original(*args, **kwargs)
+        try:
+            self._run_dir.write_graph_mode(mode.name)
+        except Exception as error:
+            log(f"cannot tell the engine which graphs it has: {error!r}")
+        return mode
+
     def fetch_output(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Only a worker in the engine's own process is asked for its output. Others send theirs when it is ready."""
         started = time.perf_counter()
@@ -75,7 +84,7 @@ class Follower:
         self._run_dir = run_dir
         self._rank = facts.rank(scheduler)
         self._instance = uuid.uuid4().hex
-        self._engine = facts.describe(scheduler, version, settings.banned)
+        self._engine = facts.describe(scheduler, version, settings.banned, run_dir.read_graph_mode())
         self.counter = StepCounter(self._engine, _steps_ahead(scheduler))
         self.problem: Problem | None = None
         self._control: Control | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -65,9 +66,11 @@ def _hooks(booter: Booter, link: Link, boot_only: bool) -> list[tuple[type, str,
     ]
     if boot_only:
         return at_boot
+    compilation = getattr(sys.modules["vllm.config"], "CompilationConfig", object)
     return [
         *at_boot,
         *[(future, "result", link.fetch_output) for future in _output_futures()],
+        *_if_present(compilation, "resolve_cudagraph_mode_and_sizes", link.resolve_graph_mode),
         (Scheduler, "__init__", link.scheduler_init),
         (Scheduler, "update_from_output", link.update_from_output),
     ]
