@@ -98,7 +98,7 @@ def test_acceptance_is_reported_by_how_far_into_the_answer_it_was_measured():
     assert [(each.first, each.last, each.acceptance) for each in found.by_depth] == [
         (0, 31, [1, 1]),
         (32, 63, [0, 0]),
-        (64, 100, [0, 0]),
+        (64, 99, [0, 0]),
     ]
     assert found.rates == pytest.approx([11 / 77] * 2, abs=1e-3)
     assert "only 154 drafts" in found.notes[0]
