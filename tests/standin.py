@@ -196,7 +196,7 @@ class Engine:
         graph_tokens = self.scheduler.vllm_config.compilation_config.max_prefill_cudagraph_capture_tokens or math.inf
         step_ms += flags.oversize_ms * (bool(new) and sum(tokens.values()) > graph_tokens)
         if not has_table:
-            step_ms /= 1 + flags.load_noise * math.sin(clock)
+            step_ms /= 1 + flags.load_noise * math.sin(2 * clock)
         clock += step_ms * self.random.lognormvariate(0, flags.noise) / 1000
         if flags.real_time:
             await asyncio.sleep(step_ms / 1000)

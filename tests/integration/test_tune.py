@@ -200,10 +200,8 @@ def test_a_baseline_that_fails_leaves_the_profile_with_a_note(run):
 def test_an_inconclusive_verdict_says_why_and_changes_nothing(run):
     run.out.mkdir()
     (run.out / "profile.json").write_text("an earlier result")
-    assert (
-        run.finish(run.start("--acceptance=1", "--load-noise=0.9", "--table-ms=30", options=[SHORTER, "--min-load=4"]))
-        == 0
-    )
+    # At this acceptance a guess earns just what it costs, so the three options are level.
+    assert run.finish(run.start("--acceptance=0.35", "--load-noise=0.9", options=[SHORTER, "--min-load=4"])) == 0
     assert "Inconclusive. Throughput was too noisy to tell" in run.stdout
     assert "To serve it" not in run.stdout
     assert run.files() == {"profile.json": "an earlier result", "inconclusive": False}
