@@ -90,6 +90,8 @@ class Control:
     trial_rarity: Table | None = None
     """By batch size, in place of a length: what `trial_every` is multiplied by there."""
     explore_rarity: Table | None = None
+    trial_clock: str = ""
+    """For the benchmark, whose policies take turns: only steps under the same clock count towards `trial_every`."""
 
     @property
     def id(self) -> str:

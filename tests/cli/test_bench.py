@@ -12,9 +12,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from drafttable.formats import Counts, Report, Timing
+from drafttable.formats import TRIAL_STEPS, Control, Counts, Report, Timing
 from drafttable.profile import Sampling
 from drafttable.rundir import RunDir
+from drafttable.table import Table
 from drafttable_cli.bench import lineup, meters
 from drafttable_cli.bench.export import export
 from drafttable_cli.bench.plots import plots
@@ -29,6 +30,7 @@ from drafttable_cli.bench.traffic import Exchange, Mark, Traffic, lengthened
 from drafttable_sidecar.observer import Observer
 from drafttable_tuner.client import Client
 from drafttable_tuner.workload import Workload
+from drafttable_vllm.lookup import Lookup
 from tests.cli.bench_records import IDLE, PROFILE, cell, gpu, measured, record
 from tests.cli.running import refusal
 from tests.support import PROFILES, engine
@@ -223,6 +225,21 @@ def test_a_policy_that_resumes_takes_in_nothing_from_between_its_turns(tmp_path)
     own.resume()
     assert look(510, theirs) == (0, 0, [], None)
     assert look(517, theirs, (3, 3, 8.0, 0.0, 7)) == (7, 7, [3], None)
+
+
+def test_the_steps_of_other_policies_bring_no_trial_forward(tmp_path):
+    run_dir, table = RunDir(tmp_path), Table.constant(3, 8)
+    trying = Control(table, trial=Table.constant(1, 8), trial_every=500)
+    ours, theirs = Since.now(run_dir), Since.now(run_dir)
+    lookup, lengths = None, []
+    for _ in range(20):
+        for own, control, steps in ((ours, trying, 50), (theirs, Control(table), 700)):
+            assert own.read_control() is None
+            own.write_control(control)
+            assert own.read_control() == control
+            lookup = Lookup(run_dir.read_control(), gpu(8), lookup)
+            lengths += [lookup[2] for _ in range(steps)]
+    assert lengths.count(1) == 2 * TRIAL_STEPS
 
 
 @pytest.mark.parametrize("strain", [{"cpu_share": 0.9}, {"lag_ms": 30}])

@@ -41,7 +41,9 @@ class Lookup:
         self._explore_every = periods(control.explore_every, control.explore_rarity)
         self._trial = dense(control.trial) if control.trial and control.trial_every > 0 else None
         self._trial_every = periods(control.trial_every, control.trial_rarity)
-        self._since_trial: int = previous._since_trial if previous else sys.maxsize // 2
+        self._clock = control.trial_clock
+        self._clocks: dict[str, int] = previous._clocks | {previous._clock: previous._since_trial} if previous else {}
+        self._since_trial: int = self._clocks.get(self._clock, sys.maxsize // 2)
         self._tried: tuple[int, range] = previous._tried if previous else (0, range(0))
         self._cycle = [length for length in control.cycle if length in reach]
         # Shared, so that a cycle which is set again goes on from where it is, and makes no new transition.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -33,6 +34,7 @@ class Since(RunDir):
         super().__init__(path)
         self.period = period
         self._counts: dict[str, Counts] = {}
+        self._trial_clock = uuid.uuid4().hex
 
     @classmethod
     def now(cls, run_dir: RunDir) -> Since:
@@ -45,6 +47,14 @@ class Since(RunDir):
         reports = super().read_reports()
         self.period = max((timing.period for report in reports for timing in report.timings), default=self.period)
         self._counts = {report.instance: report.counts for report in reports}
+
+    def write_control(self, control: Control) -> None:
+        """Or the others' steps would bring its next trial forward, and it would pay for one in every cell."""
+        super().write_control(replace(control, trial_clock=self._trial_clock))
+
+    def read_control(self) -> Control | None:
+        control = super().read_control()
+        return replace(control, trial_clock="") if control and control.trial_clock == self._trial_clock else None
 
     def read_reports(self) -> list[Report]:
         return [
