@@ -1,7 +1,7 @@
 #!/bin/bash
 # Makes and publishes the CPU runs of docs/benchmarks.md: real vLLM with the tiny models, on the pretend device.
 #   benchmarks/cpu.sh [VERSION...]    default: 0.35.0 and 0.31.0
-# Each version takes about 21 minutes, and the machine should have nothing else to do.
+# Each version takes about 31 minutes, and the machine should have nothing else to do.
 # The same call resumes. To measure again, delete .cache/bench.
 set -euo pipefail
 . "$(dirname "$0")/../hack/cpu-vllm/tiny.sh"
@@ -25,4 +25,9 @@ for VLLM_VERSION in "$@"; do
   bench "cpu-${VLLM_VERSION%.*}-scenarios" --profile "$CACHE/bench/cpu-${VLLM_VERSION%.*}.json" \
     --scenarios jumping,poisson,bursty,mistuned,switch,long --policies drafttable,fixed1,fixed2,fixed3 \
     --repeats 1 --seconds 3 --warm-up 4 --recover-seconds 15 --long-tokens 96 --switch-prompts "$TINY_UNFAMILIAR"
+done
+# Where DraftTable tries other lengths, only a longer run gives a narrow interval. Lengths 0 and 3 are far behind there.
+for VLLM_VERSION in "$@"; do
+  bench "cpu-${VLLM_VERSION%.*}-longer" --profile "$CACHE/bench/cpu-${VLLM_VERSION%.*}.json" --loads 6,10 \
+    --policies drafttable,drafttable-no-profile,fixed1,fixed2 --repeats 10 --seconds 4 --warm-up 40
 done
