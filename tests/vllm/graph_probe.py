@@ -15,7 +15,7 @@ import probe
 import torch
 import vllm
 from vllm import ModelRegistry
-from vllm.config import CUDAGraphMode
+from vllm.config import CompilationConfig, CUDAGraphMode
 from vllm.model_executor.models.gpt_oss import GptOssForCausalLM
 from vllm.v1.attention.backend import AttentionCGSupport
 from vllm.v1.worker.gpu import cudagraph_utils
@@ -24,6 +24,7 @@ from vllm.v1.worker.gpu.spec_decode.dflash.cudagraph import DFlashCudaGraphManag
 from drafttable.formats import release, to_data
 from drafttable.rundir import RUN_DIR_VARIABLE, SETTINGS_VARIABLE, RunDir
 from drafttable_vllm import drafter_graphs, facts, register
+from drafttable_vllm.graph_limit import graph_limit
 
 ON_V2 = {"use_v2_model_runner": True} if release(vllm.__version__) == (0, 31) else {}
 
@@ -89,7 +90,10 @@ def findings(folder, case, args):
         "engine": to_data(facts.describe(scheduler, "0", [], RunDir(folder).read_graph_mode())),
         "admitted": scheduler.max_num_active_reqs,
     }
-    if longest > 1:
+    if folder.name == "plain":
+        config.compilation_config = CompilationConfig()
+        found["limit"] = graph_limit(config, 512)
+    elif longest > 1:
         found["drafter_reach"] = reach(manager(config, 1, CUDAGraphMode.FULL_DECODE_ONLY), 1)
         dflash = manager(config, longest + 1, CUDAGraphMode.FULL_DECODE_ONLY, DFlashCudaGraphManager)
         found["dflash_widths"] = sorted(

@@ -38,6 +38,7 @@ def pod(settings, *flags, own=None):
 
 CASES = {
     "before": pod(None),
+    "plain": pod(None, own=EAGLE),
     "tuning": pod(Settings(EAGLE, graph_batch_size=512, tuning=True)),
     "no-job": pod(NO_JOB),
     "no-job-long": pod(replace(NO_JOB, speculative=EAGLE | {"num_speculative_tokens": 15}), "--max-num-seqs=256"),
@@ -104,7 +105,9 @@ def test_with_no_profile_a_long_drafter_gets_graphs_only_for_the_lengths_that_ar
 
 
 @both
-@pytest.mark.parametrize("name", [name for name in CASES if not name.endswith(("before", "adaptive", "manager"))])
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if not name.endswith(("before", "plain", "adaptive", "manager"))]
+)
 def test_the_reach_that_the_plugin_reports_is_that_of_the_real_graphs(probed, version, name):
     found = probed(version, name)
     assert found.engine.graph_reach == found.reach
@@ -167,6 +170,11 @@ def test_no_graph_is_larger_than_any_step_can_be(probed, version):
 def test_no_speculation_has_graphs_as_far_as_its_rivals(probed, version):
     assert probed(version, "before").reach == {0: 512}
     assert probed(version, "off").reach == {0: 1024}
+
+
+def test_the_keys_that_raise_the_limit_without_the_plugin_cover_the_profile(probed):
+    assert probed(OLD, "plain").limit == {"max_cudagraph_capture_size": 2048}
+    assert probed(NEW, "plain").limit == {"max_decode_cudagraph_capture_requests": 512}
 
 
 @both

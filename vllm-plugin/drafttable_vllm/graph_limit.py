@@ -79,9 +79,13 @@ def size_graphs(config: Any, settings: Settings, own: OwnSizes, derive: Callable
 
 
 def graph_limit(config: Any, batch_size: int | None, mixed_tokens: int | None = None) -> dict[str, int]:
-    """What `size_graphs` would return. It leaves the config as it is."""
+    """What `size_graphs` would return for a config that vLLM has yet to finish. It leaves the config as it is."""
+    from vllm.config import CUDAGraphMode
+
     trial = copy.copy(config)
-    trial.compilation_config = copy.copy(config.compilation_config)
+    compilation = trial.compilation_config = copy.copy(config.compilation_config)
+    if compilation.cudagraph_mode is None:
+        compilation.cudagraph_mode = CUDAGraphMode.FULL_AND_PIECEWISE  # vLLM's default.
     settings = Settings(graph_batch_size=batch_size, mixed_graph_tokens=mixed_tokens)
     return size_graphs(trial, settings, OwnSizes.of(config), type(config)._set_cudagraph_sizes)
 
