@@ -114,9 +114,12 @@ def _is_material(old: Live, new: Live) -> bool:
 
 
 def _differs_beyond_edges(old: Table, new: Table) -> bool:
-    """An edge that moves by less than an eighth of its batch size is no news: the two lengths tie there."""
+    """An edge that moves by less than an eighth of its batch size is no news: the two lengths tie there.
+
+    The largest batch size is the exception, because a saturated replica runs at no other.
+    """
     lengths = old.lengths(2 * new.max_batch_size)
-    return any(
+    return old.length_at(new.max_batch_size) != new.ranges[-1].length or any(
         length not in lengths[size - 1 - size // 8 : size + size // 8]
         for size, length in enumerate(new.lengths(new.max_batch_size), 1)
     )
