@@ -43,6 +43,12 @@ def test_the_record_is_the_median_of_the_replicas():
     assert (live.table, live.acceptance) == (edge_at(64), [0.6, 0.3])
 
 
+def test_another_length_at_the_largest_batch_is_news_however_little_its_edge_moved():
+    live = merged(report(255))
+    assert merged(report(250), live=live) == live
+    assert merged(report(table=Table.constant(3, 256)), live=live).table == Table.constant(3, 256)
+
+
 @pytest.mark.parametrize(
     "odd",
     [
